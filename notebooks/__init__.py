@@ -1,0 +1,1 @@
+"""Tutorial notebooks, shipped with the package."""

@@ -1,0 +1,43 @@
+"""pcstudio: a Jupyter-first kit for 3D point-cloud research."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pcstudio import datasets, metrics, npnet, ops, plots, widgets
+    from pcstudio.cloud import Cloud
+    from pcstudio.io import read, write
+    from pcstudio.models import load
+    from pcstudio.ops import backend
+    from pcstudio.widgets import show
+
+__version__ = "0.1.0"
+__all__ = [
+    "Cloud",
+    "backend",
+    "datasets",
+    "load",
+    "metrics",
+    "npnet",
+    "ops",
+    "plots",
+    "read",
+    "show",
+    "widgets",
+    "write",
+]
+
+# Everything loads on first use, so that importing the package costs nothing.
+_HOMES = {"Cloud": "cloud", "backend": "ops", "load": "models", "read": "io", "show": "widgets", "write": "io"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
