@@ -1,0 +1,116 @@
+"""What `load` returns: a set of labelled shapes, or a lazy sequence of labelled scenes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcstudio.cloud import Cloud, as_array
+
+
+@dataclass(repr=False, eq=False)
+class ShapeSet:
+    """Whole objects with one class each, z up.
+
+    Args:
+        points: a (B, N, 3) array where sizes agree, else a list of (N, 3) arrays or `Cloud`s.
+        labels: (B,) indices into `class_names`.
+        parts: each point's part, as a (B, N) array or a list. Parts are numbered across all classes.
+        category_parts: for each class index, the parts that its shapes can have.
+        groups: (B,) equal for variants of one object, which belong on the same side of any split.
+        ids: (B,) a name for each shape.
+    """
+
+    points: Any
+    labels: np.ndarray
+    class_names: list[str]
+    _: KW_ONLY
+    parts: Any = None
+    part_names: list[str] | None = None
+    category_parts: dict[int, list[int]] | None = None
+    groups: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    name: str = "shapes"
+
+    def __post_init__(self) -> None:
+        for field in _PER_SHAPE:
+            values = getattr(self, field)
+            if values is not None and len(values) != len(self):
+                raise ValueError(f"{self.name}: {len(self)} shapes need as many {field}, got {len(values)}")
+        self.labels = np.asarray(self.labels, dtype=np.int64)
+        if len(self) and not 0 <= self.labels.min() <= self.labels.max() < len(self.class_names):
+            raise ValueError(
+                f"{self.name}: labels must index the {len(self.class_names)} class names, "
+                f"got {self.labels.min()} to {self.labels.max()}"
+            )
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __repr__(self) -> str:
+        facts = [repr(self.name), f"{len(self):,} shapes", f"{len(self.class_names)} classes"]
+        if isinstance(self.points, np.ndarray):
+            facts[1] += f" of {self.points.shape[1]:,} points"
+        if self.part_names:
+            facts.append(f"{len(self.part_names)} parts")
+        return f"ShapeSet({', '.join(facts)})"
+
+    def subset(self, which: ArrayLike | slice) -> "ShapeSet":
+        """The shapes picked by indices, a slice or a mask. Classes and parts keep their numbers."""
+        rows = _rows(which, len(self))
+        return replace(self, **{field: _take(getattr(self, field), rows) for field in _PER_SHAPE})
+
+
+class SceneSet(Sequence[Cloud]):
+    """Scenes, each read when it is asked for. Labels index `class_names`; -1 means unlabelled.
+
+    Args:
+        readers: one function of no arguments for each scene.
+        ids: a name for each scene.
+    """
+
+    def __init__(
+        self, readers: Sequence[Callable[[], Cloud]], class_names: list[str], *, ids: ArrayLike, name: str = "scenes"
+    ) -> None:
+        self._readers = list(readers)
+        self.class_names = list(class_names)
+        self.ids = np.asarray(ids, dtype=str)
+        self.name = name
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    @overload
+    def __getitem__(self, index: int) -> Cloud: ...
+    @overload
+    def __getitem__(self, index: slice) -> "SceneSet": ...
+    def __getitem__(self, index: int | slice) -> "Cloud | SceneSet":
+        return self.subset(index) if isinstance(index, slice) else self._readers[index]()
+
+    def __repr__(self) -> str:
+        return f"SceneSet({self.name!r}, {len(self):,} scenes, {len(self.class_names)} classes)"
+
+    def subset(self, which: ArrayLike | slice) -> "SceneSet":
+        """The scenes picked by indices, a slice or a mask, still unread."""
+        rows = _rows(which, len(self))
+        return SceneSet(_take(self._readers, rows), self.class_names, ids=self.ids[rows], name=self.name)
+
+
+Split = tuple[ShapeSet, ShapeSet] | tuple[SceneSet, SceneSet]
+
+_PER_SHAPE = ("points", "labels", "parts", "groups", "ids")
+
+
+def _rows(which: ArrayLike | slice, count: int) -> np.ndarray:
+    if isinstance(which, slice):
+        return np.arange(count)[which]
+    picked = np.atleast_1d(as_array(which))
+    return np.arange(count)[picked if picked.size else slice(0)]
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    if values is None:
+        return None
+    return values[rows] if isinstance(values, np.ndarray) else [values[row] for row in rows]
