@@ -1,0 +1,179 @@
+"""LAS and LAZ, through laspy."""
+
+import struct
+from collections import defaultdict
+from pathlib import Path
+from string import punctuation
+from typing import BinaryIO
+from urllib.parse import quote, unquote
+
+import laspy
+import lazrs
+import numpy as np
+
+from pcstudio.cloud import Cloud
+from pcstudio.io.assemble import Columns, assemble
+from pcstudio.io.flatten import converted_exactly, exactly_as, flatten, warn_of_faces
+from pcstudio.io.rows import check_count
+
+_BYTES_PER_READ = 1 << 24
+_EXTRA_TYPES = ("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
+_MAX_EXTRA_FIELDS = 341  # their descriptions must fit in one 64 KB record
+_MAX_NAME_BYTES = 32
+_MAX_ROUNDING = 0.0005
+_COLORS = ("red", "green", "blue")
+# Marks an extra field whose own name belongs to a standard one that cannot hold its values.
+_PREFIX = "scalar_"
+
+
+def read(path: Path) -> Cloud:
+    size = path.stat().st_size
+    try:
+        with path.open("rb") as stream:
+            _check_header(stream, size)
+            header = laspy.LasHeader.read_from(stream)
+            (_check_compressed if header.are_points_compressed else _check_records)(stream, header, size)
+        with laspy.open(path, read_evlrs=False) as reader:
+            standard, extra = _columns(reader)
+    except (laspy.LaspyException, lazrs.LazrsError, struct.error, LookupError, OverflowError, TypeError) as error:
+        raise ValueError(f"it is truncated or damaged ({type(error).__name__}: {error})") from error
+    check_count(header.point_count, len(standard["points"]), "points")
+    if "label" in extra and np.array_equal(standard.get("classification", []), _classes(extra["label"])):
+        del standard["classification"]
+    return assemble((standard | extra).items())
+
+
+def write(path: Path, cloud: Cloud, *, compress: bool = False) -> None:
+    warn_of_faces(cloud, "LAS")
+    geometry, scalars = flatten(cloud)
+    header = laspy.LasHeader(version="1.4", point_format=7 if "red" in geometry else 6)
+    header.global_encoding.wkt = True  # the specification demands it of these point formats
+    header.scales, header.offsets, grid = _quantized(cloud.points)
+    stored = dict(zip("XYZ", grid.T, strict=True))
+    stored |= {name: geometry.pop(name).astype(np.uint16) * 257 for name in _COLORS if name in geometry}
+    fields = {name: values for name, values in geometry.items() if name not in ("x", "y", "z")} | scalars
+    if cloud.labels is not None and "classification" not in fields:
+        stored["classification"] = _classes(cloud.labels)
+        if cloud.labels.any() and np.array_equal(stored["classification"], cloud.labels):
+            del fields["label"]
+
+    reserved = {*header.point_format.dimension_names, *header.point_format.dtype().names, *_COLORS}
+    reserved |= {*dir(laspy.ScaleAwarePointRecord), *laspy.point.dims.OLD_LASPY_NAMES, "array", "scales", "offsets"}
+    extra = {}
+    for name, values in fields.items():
+        values = exactly_as(name, values, _EXTRA_TYPES)
+        if name not in stored and (fitted := _as_standard(name, values, header.point_format)) is not None:
+            stored[name] = fitted
+        else:
+            extra[_extra_name(name, reserved)] = values
+    if len(extra) > _MAX_EXTRA_FIELDS:
+        raise ValueError(f"LAS holds {_MAX_EXTRA_FIELDS} extra columns, not {len(extra)}; write a .ply or .npz file")
+    header.add_extra_dims([laspy.ExtraBytesParams(name, values.dtype.str[1:]) for name, values in extra.items()])
+    records = laspy.ScaleAwarePointRecord.zeros(len(cloud), header=header)
+    for name, values in (stored | extra).items():
+        records[name] = values
+    with path.open("wb+") as stream:
+        laspy.LasData(header, records).write(stream, do_compress=compress)
+
+
+def _check_header(stream: BinaryIO, size: int) -> None:
+    """laspy trusts these two counts, and would loop or allocate by them."""
+    start = stream.read(104)
+    if not start.startswith(b"LASF"):
+        raise ValueError("it is not a LAS file: it does not open with 'LASF'")
+    points_at, records = struct.unpack_from("<II", start, 96)
+    if points_at > size or records * 54 > points_at:
+        raise ValueError("it is truncated, or its header is wrong: the header is longer than the file")
+    stream.seek(0)
+
+
+def _check_records(stream: BinaryIO, header: laspy.LasHeader, size: int) -> None:
+    trailers = (header.start_of_first_evlr, header.start_of_waveform_data_packet_record)
+    end = min([size, *(at for at in trailers if at >= header.offset_to_point_data)])
+    check_count(header.point_count, (end - header.offset_to_point_data) // header.point_format.size, "points")
+
+
+def _check_compressed(stream: BinaryIO, header: laspy.LasHeader, size: int) -> None:
+    """lazrs allocates by the table of chunks, and a failed allocation there ends the process."""
+    if not header.point_count:
+        return
+    layout = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
+    (table_at,) = struct.unpack("<q", stream.read(8))
+    if table_at == -1:  # written to a pipe: the position comes last
+        stream.seek(-8, 2)
+        (table_at,) = struct.unpack("<q", stream.read(8))
+    if not header.offset_to_point_data <= table_at <= size - 8:
+        raise ValueError("it is truncated: its table of compressed chunks is missing")
+    stream.seek(table_at + 4)
+    if struct.unpack("<I", stream.read(4))[0] > size or layout.item_size() != header.point_format.size:
+        raise ValueError("it is damaged: its compressed chunks do not match its header")
+    stream.seek(header.offset_to_point_data)
+    chunks = lazrs.read_chunk_table(stream, layout)
+    if sum(length for _, length in chunks) > size:
+        raise ValueError("it is damaged: its compressed chunks are longer than the file")
+    most = sum(points for points, _ in chunks)
+    least = most if layout.uses_variable_size_chunks() else most - layout.chunk_size()
+    check_count(header.point_count, min(max(header.point_count, least), most), "points")
+
+
+def _columns(reader: laspy.LasReader) -> tuple[Columns, Columns]:
+    """The standard and the extra fields, read in pieces so that the raw records are never all in memory."""
+    layout = reader.header.point_format
+    names = [name for name in layout.dimension_names if name not in ("X", "Y", "Z")]
+    pieces = defaultdict(list)
+    positions = []
+    while True:
+        records = reader.read_points(_BYTES_PER_READ // layout.size)
+        with np.errstate(over="ignore", invalid="ignore"):
+            positions.append(np.stack([records.x, records.y, records.z], axis=1))
+        for name in names:
+            pieces[name].append(np.array(records[name]))
+        if not len(records):
+            break
+    standard, extra = {"points": np.concatenate(positions)}, {}
+    del positions
+    extra_names = set(layout.extra_dimension_names)
+    for name in names:
+        parts = pieces.pop(name)
+        if name in extra_names:
+            extra[unquote(name.removeprefix(_PREFIX))] = np.concatenate(parts)
+        elif name in _COLORS or any(part.any() for part in parts):  # all zeros means that it was never filled in
+            standard[name] = np.concatenate(parts)
+    return standard, extra
+
+
+def _classes(labels: np.ndarray) -> np.ndarray:
+    """What the classification byte can show of `labels`; 0 is "never classified"."""
+    return np.where((labels >= 0) & (labels <= 255), labels, 0).astype(np.uint8)
+
+
+def _quantized(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Scales, offsets and int32 positions, on the finest decimal grid that spans each axis."""
+    if not np.isfinite(points).all():
+        raise ValueError("LAS cannot hold points that have no finite position")
+    axes = [axis.astype(np.float64) if len(axis) else np.zeros(1) for axis in points.T]
+    low, high = np.array([(axis.min(), axis.max()) for axis in axes]).T
+    scales = 10.0 ** np.ceil(np.log10(np.maximum((high - low) / 4.2e9, 1e-12)))
+    offsets = np.round((low + high) / 2 / (scales * 1e7)) * (scales * 1e7)
+    grid = np.rint((points - offsets) / scales)
+    if scales.max() > 2.1 * _MAX_ROUNDING and np.abs(grid * scales + offsets - points).max() > _MAX_ROUNDING:
+        raise ValueError(f"LAS would round points that span {(high - low).max():g} units; write a .ply or .npz file")
+    return scales, offsets, grid.astype(np.int32)
+
+
+def _as_standard(name: str, values: np.ndarray, layout: laspy.PointFormat) -> np.ndarray | None:
+    """`values` as the standard field of that name, if there is one and they would be read back unchanged."""
+    if name not in layout.standard_dimension_names or not values.any():
+        return None
+    field = layout.dimension_by_name(name)
+    fitted = converted_exactly(values, field.dtype or np.dtype(np.uint8))
+    return None if fitted is None or fitted.max() > field.max else fitted
+
+
+def _extra_name(name: str, reserved: set[str]) -> str:
+    stored = quote(name, punctuation.replace("%", " "))
+    if stored in reserved or stored.startswith(_PREFIX):
+        stored = _PREFIX + stored
+    if len(stored) > _MAX_NAME_BYTES:
+        raise ValueError(f"the name of field {name!r} takes more than the {_MAX_NAME_BYTES} bytes that LAS allows")
+    return stored

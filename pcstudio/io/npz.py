@@ -1,0 +1,86 @@
+"""NumPy's NPZ: one array to each part of a cloud. It is the one format that keeps every field as it is."""
+
+import warnings
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from pcstudio.cloud import Cloud
+from pcstudio.io.assemble import Columns, assemble
+from pcstudio.io.names import candidates, is_known
+from pcstudio.io.npy import columns_of, load_array
+from pcstudio.io.polygons import Polygons
+
+_FACES = ("faces", "triangles")
+_DEFLATE_BEST_RATIO = 1040
+# Wraps the name of a field that would otherwise be read as something else.
+_BEFORE, _AFTER = "fields/", "/values"
+
+
+def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
+    arrays = _arrays(path)
+    faces = next((arrays.pop(name) for name in _FACES if name in arrays), None)
+    if faces is not None and (faces.ndim != 2 or faces.dtype.kind not in "fiu"):
+        raise ValueError(f"its faces must be an (F, 3) array of indices, not {faces.dtype} {faces.shape}")
+    names = next(iter(candidates("points", arrays)), list(arrays) if len(arrays) == 1 else [])
+    if not names:
+        raise ValueError(f"none of its arrays ({', '.join(arrays)}) is named 'points', 'xyz', or 'x', 'y' and 'z'")
+    if len(names) == 1 and (arrays[names[0]].shape[1:] != (3,) or columns is not None):
+        named = columns_of(arrays.pop(names[0]), path, columns)
+    elif columns is not None:
+        raise ValueError("columns= does not apply, since its arrays are named")
+    else:
+        named = [(name if len(names) == 3 else "points", np.atleast_1d(arrays.pop(name))) for name in names]
+    rows = len(named[0][1])
+    if any(len(values) != rows for _, values in named):
+        raise ValueError("its x, y and z differ in length")
+    for name, values in arrays.items():
+        if values.shape[:1] == (rows,):
+            named.append((name, values))
+        elif is_known(name) and values.size > 1:
+            raise ValueError(f"its array {name!r} has {len(values):,} rows for {rows:,} points")
+        else:
+            warnings.warn(f"{path}: {name!r} is left out, since it has no row for each point", stacklevel=3)
+    cloud = assemble(named, None if faces is None else Polygons.of(faces))
+    cloud.fields = {
+        name.removeprefix(_BEFORE).removesuffix(_AFTER) if name.startswith(_BEFORE) else name: values
+        for name, values in cloud.fields.items()
+    }
+    return cloud
+
+
+def write(path: Path, cloud: Cloud) -> None:
+    arrays = {"points": cloud.points, "labels": cloud.labels, "faces": cloud.faces}
+    for field, values in cloud.fields.items():
+        name = str(field)
+        if values.dtype.kind in "OT":
+            if not all(isinstance(value, str) for value in values.flat):
+                raise ValueError(f"field {name!r} holds Python objects; convert it to numbers or text")
+            values = np.array(values.tolist(), str)
+        special = is_known(name) or name in _FACES or name.startswith(_BEFORE) or name.endswith(("]", ".npy"))
+        arrays[_BEFORE + name + _AFTER if special and name not in ("colors", "normals", "intensity") else name] = values
+    # numpy.savez takes names as keywords, so it cannot store a field named "file".
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            if array is not None:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy_format.write_array(member, array, allow_pickle=False)
+
+
+def _arrays(path: Path) -> Columns:
+    arrays = {}
+    most = path.stat().st_size * _DEFLATE_BEST_RATIO
+    with path.open("rb") as stream:
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                for entry in archive.infolist():
+                    if entry.filename.endswith(".npy") and not entry.filename.startswith("__MACOSX/"):
+                        with archive.open(entry) as member:
+                            arrays[entry.filename[:-4]] = load_array(member, min(entry.file_size, most))
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+            raise ValueError(f"it is truncated, damaged or not an NPZ archive ({error})") from error
+    return arrays
