@@ -1,6 +1,8 @@
 """Data to work on: procedural shapes, the published benchmarks and your own folders."""
 
+from pcstudio.datasets.fewshot import episodes
+from pcstudio.datasets.files import cloud_files
 from pcstudio.datasets.loading import NAMES, load
 from pcstudio.datasets.sets import SceneSet, ShapeSet
 
-__all__ = ["NAMES", "SceneSet", "ShapeSet", "load"]
+__all__ = ["NAMES", "SceneSet", "ShapeSet", "cloud_files", "episodes", "load"]

@@ -1,7 +1,6 @@
 """A seeded data set of ten object classes with part labels, made on the spot."""
 
 from collections.abc import Callable
-from numbers import Integral
 
 import numpy as np
 from numpy.random import Generator
@@ -9,6 +8,7 @@ from numpy.random import Generator
 from pcstudio.datasets import furniture, vehicles, vessels
 from pcstudio.datasets.sets import ShapeSet
 from pcstudio.datasets.solids import sample_solids
+from pcstudio.datasets.vocabulary import part_table
 from pcstudio.progress import progress
 
 _CLASSES: dict[str, tuple[Callable[[Generator], furniture.Pieces], list[str]]] = {
@@ -23,7 +23,8 @@ _CLASSES: dict[str, tuple[Callable[[Generator], furniture.Pieces], list[str]]] =
     "table": (furniture.table, ["top", "leg", "storage"]),
     "vase": (vessels.vase, ["body", "neck", "foot", "handle"]),
 }
-_PART_NAMES = [f"{name} {part}" for name, (_, parts) in _CLASSES.items() for part in parts]
+_PARTS_OF = {name: parts for name, (_, parts) in _CLASSES.items()}
+_PART_NAMES = part_table(_PARTS_OF)["part_names"]
 
 # How far a shape departs from a clean, aligned model. These set the difficulty.
 _STRETCH = 0.1
@@ -36,14 +37,9 @@ def procedural(
     *, train_per_class: int = 60, test_per_class: int = 25, points: int = 1024, random_state: int = 0
 ) -> tuple[ShapeSet, ShapeSet]:
     """Each shape has its own seed, so asking for more shapes keeps the earlier ones."""
-    least = {"train_per_class": 1, "test_per_class": 0, "points": 2, "random_state": 0}
-    for (option, low), value in zip(
-        least.items(), (train_per_class, test_per_class, points, random_state), strict=True
-    ):
-        if not isinstance(value, Integral) or value < low:
-            raise ValueError(f"{option} must be a whole number, {low} or more, got {value!r}")
-    return _generate("train", train_per_class, points, random_state), _generate(
-        "test", test_per_class, points, random_state
+    return (
+        _generate("train", train_per_class, points, random_state),
+        _generate("test", test_per_class, points, random_state),
     )
 
 
@@ -63,13 +59,9 @@ def _generate(split: str, per_class: int, points: int, seed: int) -> ShapeSet:
         labels,
         names,
         parts=parts,
-        part_names=list(_PART_NAMES),
-        category_parts={
-            label: [_PART_NAMES.index(f"{name} {part}") for part in _CLASSES[name][1]]
-            for label, name in enumerate(names)
-        },
         ids=np.array([f"{names[label]}_{split}_{number}" for number, label in zip(numbers, labels, strict=True)], str),
         name="procedural",
+        **part_table(_PARTS_OF),
     )
 
 

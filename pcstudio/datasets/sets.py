@@ -1,6 +1,6 @@
 """What `load` returns: a set of labelled shapes, or a lazy sequence of labelled scenes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, overload
 
@@ -69,13 +69,21 @@ class SceneSet(Sequence[Cloud]):
     Args:
         readers: one function of no arguments for each scene.
         ids: a name for each scene.
+        class_ids: the number each class has in the files, for writing predictions back. By default 0, 1, 2...
     """
 
     def __init__(
-        self, readers: Sequence[Callable[[], Cloud]], class_names: list[str], *, ids: ArrayLike, name: str = "scenes"
+        self,
+        readers: Sequence[Callable[[], Cloud]],
+        class_names: Sequence[str],
+        *,
+        ids: ArrayLike,
+        class_ids: ArrayLike | None = None,
+        name: str = "scenes",
     ) -> None:
         self._readers = list(readers)
         self.class_names = list(class_names)
+        self.class_ids = np.arange(len(class_names)) if class_ids is None else np.asarray(class_ids)
         self.ids = np.asarray(ids, dtype=str)
         self.name = name
 
@@ -89,18 +97,55 @@ class SceneSet(Sequence[Cloud]):
     def __getitem__(self, index: int | slice) -> "Cloud | SceneSet":
         return self.subset(index) if isinstance(index, slice) else self._readers[index]()
 
+    def __iter__(self) -> Iterator[Cloud]:
+        # Sequence's own would end quietly at an IndexError raised inside a reader.
+        return (read() for read in self._readers)
+
     def __repr__(self) -> str:
         return f"SceneSet({self.name!r}, {len(self):,} scenes, {len(self.class_names)} classes)"
 
     def subset(self, which: ArrayLike | slice) -> "SceneSet":
         """The scenes picked by indices, a slice or a mask, still unread."""
         rows = _rows(which, len(self))
-        return SceneSet(_take(self._readers, rows), self.class_names, ids=self.ids[rows], name=self.name)
+        readers = _take(self._readers, rows)
+        return SceneSet(readers, self.class_names, ids=self.ids[rows], class_ids=self.class_ids, name=self.name)
 
 
 Split = tuple[ShapeSet, ShapeSet] | tuple[SceneSet, SceneSet]
 
 _PER_SHAPE = ("points", "labels", "parts", "groups", "ids")
+_MOST_NAMED_PARTS = 1 << 16
+
+
+def divide(whole: Any, held_out: ArrayLike) -> Any:
+    """A ShapeSet or SceneSet as (train, test), by a mask of its test members."""
+    mask = np.asarray(held_out, dtype=bool)
+    return whole.subset(~mask), whole.subset(mask)
+
+
+def observed_parts(*sets: ShapeSet) -> dict[str, Any]:
+    """`part_names` and `category_parts` for sets whose parts come with no list: the parts each class is seen with."""
+    seen: dict[int, set[int]] = {label: set() for label in range(len(sets[0].class_names))}
+    for shapes in sets:
+        for label, parts in zip(shapes.labels, () if shapes.parts is None else shapes.parts, strict=False):
+            seen[label].update(np.unique(parts[parts >= 0]).tolist())
+    highest = max(set().union(*seen.values()), default=-1)
+    return {
+        "part_names": [str(part) for part in range(highest + 1)] if highest < _MOST_NAMED_PARTS else None,
+        "category_parts": {label: sorted(parts) for label, parts in seen.items()},
+    }
+
+
+def stacked(arrays: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+    """One array where the sizes agree, else the list."""
+    return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
+
+
+def z_up(points: np.ndarray, up: str = "y") -> np.ndarray:
+    """(..., 3) vectors turned, never mirrored, so that the axis `up`, "y" or "z", becomes z."""
+    if up == "z":
+        return points
+    return np.stack([points[..., 0], -points[..., 2], points[..., 1]], axis=-1)
 
 
 def _rows(which: ArrayLike | slice, count: int) -> np.ndarray:

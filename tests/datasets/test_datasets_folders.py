@@ -1,0 +1,152 @@
+import shutil
+import zlib
+
+import numpy as np
+import pytest
+
+import pcstudio as pcs
+from pcstudio.datasets import SceneSet, cloud_files, load
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def put(root, *names, count=12, labels=None, offset=0.0):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        points = np.random.default_rng(zlib.crc32(name.encode())).random((count, 3)) + offset
+        pcs.write(root / name, pcs.Cloud(points, None if labels is None else np.resize(labels, count)))
+    return root
+
+
+def named(shapes):
+    return sorted(shapes.class_names[label] for label in shapes.labels)
+
+
+@pytest.mark.parametrize("pattern", ["{c}/{s}/{n}.ply", "{s}/{c}/{n}.PLY", "wrap/wrap/{s}/{c}/more/{n}.csv"])
+@pytest.mark.parametrize("splits", [("train", "test"), ("Train", "TEST"), ("training", "val")])
+def test_given_splits_are_kept_in_either_nesting(tmp_path, pattern, splits):
+    for split, count in zip(splits, (3, 1), strict=True):
+        put(tmp_path, *(pattern.format(c=c, s=split, n=n) for c in ("=1+1", "train") for n in range(count)))
+    train, test = load(tmp_path)
+    assert (named(train), named(test)) == (["=1+1"] * 3 + ["train"] * 3, ["=1+1", "train"])
+    assert train.points.shape == (6, 12, 3)
+    assert all(splits[1] in name for name in test.ids)
+
+
+def test_validation_joins_training_and_class_spellings_merge(tmp_path):
+    put(tmp_path, "train/Caf\u00e9/a.ply", "val/cafe\u0301/a.ply", "test/caf\u00e9/a.ply", "train/pot/a.ply")
+    train, test = load(tmp_path)
+    assert (len(train.class_names), train.labels.tolist(), test.labels.tolist()) == (2, [0, 1, 0], [0])
+
+
+def test_split_is_seeded_stratified_and_copes_with_tiny_classes(tmp_path):
+    sizes = {"one": 1, "two": 2, "many": 20}
+    put(tmp_path, *(f"{name}/{n}.npz" for name, size in sizes.items() for n in range(size)))
+    train, test = load(tmp_path)
+    assert named(test) == ["many"] * 4 + ["two"]
+    assert len({*train.ids, *test.ids}) == len(train) + len(test) == 23
+    assert load(str(tmp_path))[1].ids.tolist() == test.ids.tolist()
+    assert load(tmp_path, random_state=1)[1].ids.tolist() != test.ids.tolist()
+    assert [len(load(tmp_path, test_size=share)[1]) for share in (0, 0.5, 0.99)] == [0, 11, 20]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_object_saved_twice_stays_on_one_side(tmp_path, seed):
+    put(tmp_path, "cup/a.ply", "cup/a.csv", "cup/b.ply", "pot/a.ply")
+    shutil.copy(tmp_path / "cup/b.ply", tmp_path / "cup/b copy.ply")
+    _, test = load(tmp_path, random_state=seed)
+    assert test.ids.tolist() in (["cup/a.csv", "cup/a.ply"], ["cup/b copy.ply", "cup/b.ply"])
+    assert len(set(test.groups)) == 1
+
+
+def test_clutter_is_skipped_and_link_loops_end(tmp_path):
+    put(tmp_path, "cup/a.ply", "pot/B.PLY", "__MACOSX/cup/._a.ply", ".git/x.ply", "cup/._a.ply", "cup/~$a.csv")
+    for name in (".DS_Store", "README.txt", "cup/photo.jpg", "classes.txt"):
+        (tmp_path / name).write_text("not a cloud")
+    (tmp_path / "cup/loop").symlink_to(tmp_path)
+    assert cloud_files(tmp_path) == [tmp_path / "cup/a.ply", tmp_path / "pot/B.PLY"]
+    assert load(tmp_path)[0].class_names == ["cup", "pot"]
+
+
+def test_what_is_left_out_or_never_trained_on_is_reported(tmp_path):
+    put(tmp_path, "train/cup/a.ply", "train/pot/a.ply", "test/pots/a.ply", "results/a.ply")
+    with pytest.warns(UserWarning) as caught:
+        load(tmp_path)
+    assert "results" in str(caught[0].message)
+    assert "no training shapes of pots" in str(caught[1].message)
+
+
+def test_meshes_sizes_and_map_coordinates_survive_the_cache(tmp_path):
+    put(tmp_path, "cup/a.ply", count=5, offset=4e6)
+    (tmp_path / "pot").mkdir()
+    (tmp_path / "pot/a.off").write_text("OFF3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n")
+    for _ in range(2):
+        far, mesh = load(tmp_path)[0].points
+        np.testing.assert_array_equal(far.points, pcs.read(tmp_path / "cup/a.ply").points)
+        assert mesh.faces.tolist() == [[0, 1, 2]]
+
+
+def test_labels_on_shapes_become_parts(tmp_path):
+    put(tmp_path, "cup/a.ply", labels=[0, 1])
+    train, _ = load(put(tmp_path, "pot/a.ply", labels=[2, 3]))
+    assert (train.parts.shape, train.category_parts) == ((2, 12), {0: [0, 1], 1: [2, 3]})
+
+
+def test_scenes_are_numbered_from_zero_and_remember_their_ids(tmp_path):
+    put(tmp_path, "a.ply", "b.csv", "c.npz", labels=[6, 2, -1])
+    train, test = load(put(tmp_path, "d.las", labels=[9, 2, 6]))
+    assert isinstance(train, SceneSet)
+    assert (len(train), len(test), train.class_names) == (3, 1, ["2", "6", "9"])
+    scenes = dict(zip([*train.ids, *test.ids], [*train, *test], strict=True))
+    assert scenes["b.csv"].labels[:3].tolist() == [1, 0, -1]
+    assert train.class_ids[scenes["d.las"].labels[:3]].tolist() == [9, 2, 6]
+
+
+def test_scene_classes_can_be_named_or_ignored(tmp_path):
+    put(tmp_path, "train/a.ply", "test/b.ply", labels=[0, 2, 255])
+    (tmp_path / "classes.txt").write_bytes(b"\xef\xbb\xbfbare earth\r\nwater\r\ntree\r\n\r\n")
+    with pytest.raises(ValueError, match="labels 255"):
+        load(tmp_path)
+    train, _ = load(tmp_path, unlabelled=255)
+    assert (train.class_names, train[0].labels[:3].tolist()) == (["bare earth", "water", "tree"], [0, 2, -1])
+    _, test = load(tmp_path, class_names={255: "sky", 2: "tree"}, unlabelled=[0])
+    assert (test.class_names, test[0].labels[:3].tolist()) == (["tree", "sky"], [-1, 0, 1])
+
+
+def test_columns_say_where_the_label_is(tmp_path):
+    np.savetxt(tmp_path / "a.txt", [[700, 0.5, 1.5, 2.5], [900, 3.5, 4.5, 5.5]])
+    train, _ = load(tmp_path, columns="label x y z", up="y")
+    assert (train.class_names, train[0].points[0].tolist()) == (["700", "900"], [0.5, -2.5, 1.5])
+
+
+def test_an_unlabelled_scene_is_left_out(tmp_path):
+    put(put(tmp_path, "a.ply", "b.ply", labels=[0, 1]), "new.ply")
+    with pytest.warns(UserWarning, match=r"without labels.*new\.ply"):
+        train, test = load(tmp_path)
+    assert sorted([*train.ids, *test.ids]) == ["a.ply", "b.ply"]
+
+
+def test_labelled_sites_in_subfolders_are_not_taken_for_classes(tmp_path):
+    put(tmp_path, "north/a.ply", "south/a.ply", count=30_000, labels=[1, 2])
+    with pytest.raises(ValueError, match='kind="scenes"'):
+        load(tmp_path)
+    assert load(tmp_path, kind="scenes")[0].class_names == ["1", "2"]
+    assert load(tmp_path, kind="shapes")[0].class_names == ["north", "south"]
+
+
+def test_a_local_folder_wins_over_a_benchmark_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(put(tmp_path, "S3DIS/cup/a.ply", "S3DIS/pot/a.ply"))
+    assert load("S3DIS")[0].class_names == ["cup", "pot"]
+
+
+def test_unusable_folders_say_why(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no point clouds"):
+        load(tmp_path)
+    with pytest.raises(ValueError, match="one subfolder for each class"):
+        load(put(tmp_path, "cup/a.ply"))
+    with pytest.raises(ValueError, match=r"a folder or an \.npz"):
+        load(tmp_path / "cup/a.ply")
+    cut = put(tmp_path, "pot/b.ply") / "pot/b.ply"
+    cut.write_bytes(cut.read_bytes()[:-24])
+    with pytest.raises(ValueError, match=r"b\.ply"):
+        load(tmp_path)
