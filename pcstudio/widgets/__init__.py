@@ -1,1 +1,7 @@
-"""widgets"""
+"""Live widgets for JupyterLab: controls wired to the rest of the package, with no maths of their own."""
+
+from pcstudio.widgets.chart import Chart
+from pcstudio.widgets.studio import Studio, Text
+from pcstudio.widgets.viewer import Viewer, show
+
+__all__ = ["Chart", "Studio", "Text", "Viewer", "show"]

@@ -1,0 +1,40 @@
+"""Matplotlib figures in the studio's look, made without pyplot and its global state."""
+
+import io
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from PIL import Image
+
+from pcstudio.plots.style import GREY, INK, PALETTE
+
+Surface = Figure | SubFigure
+
+
+class StaticFigure(Figure):
+    """A matplotlib figure that shows itself in a notebook, on white so that it reads in any theme."""
+
+    def __init__(self, width: float, height: float, **options: Any) -> None:
+        super().__init__(**{"figsize": (width, height), "dpi": 100, **options})
+
+    def _repr_png_(self) -> bytes:
+        raw, packed = io.BytesIO(), io.BytesIO()
+        self.savefig(raw, format="png", dpi="figure", facecolor="white", pil_kwargs={"compress_level": 0})
+        # A palette makes the picture a third of the size, which keeps notebooks small.
+        Image.open(raw).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(packed, "png")
+        return packed.getvalue()
+
+
+def styled_axes(figure: Surface, *position: Any, **options: Any) -> Axes:
+    """`figure.add_subplot(...)`, with the palette, light rules and no box."""
+    if isinstance(root := figure.figure, Figure):
+        root.set_layout_engine("constrained")
+    axes = figure.add_subplot(*position, **options)
+    axes.set_prop_cycle(color=PALETTE)
+    axes.set_axisbelow(True)
+    axes.grid(color=GREY, alpha=0.25, linewidth=0.7)
+    axes.tick_params(length=0, labelsize=9, labelcolor=INK)
+    for side, spine in axes.spines.items():
+        spine.set(visible=side in ("left", "bottom"), color=GREY)
+    return axes

@@ -1,0 +1,120 @@
+"""Static pictures of clouds, in matplotlib."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.lines import Line2D
+
+from pcstudio.plots.coloring import Legend, Names, paint
+from pcstudio.plots.figure import StaticFigure, Surface
+from pcstudio.plots.panels import HOME_CAMERA, Panel, grid_columns, make_panels, omissions, panel_titles
+from pcstudio.plots.raster import render
+from pcstudio.plots.style import INK, matplotlib_text, rgb
+
+_TITLE_INCHES = 0.24
+_LEGEND_ROW_INCHES = 0.24
+
+
+def clouds(
+    data: Any,
+    *,
+    color: Any = None,
+    titles: Any = None,
+    names: Names | None = None,
+    limits: tuple[float, float] | None = None,
+    columns: int | None = None,
+    camera: Mapping[str, Any] | None = None,
+    point_size: float = 1.0,
+) -> StaticFigure:
+    """A matplotlib figure of one cloud or a grid of them. The arguments are those of `pcs.show`."""
+    panels, total = make_panels(data)
+    colors, legends = paint(panels, total, color, names=names, limits=limits)
+    columns = grid_columns(len(panels), columns)
+    figure = StaticFigure(*grid_inches(len(panels), columns, legends), dpi=130)
+    draw_grid(
+        figure,
+        panels,
+        colors,
+        titles=panel_titles(panels, total, titles),
+        legends=legends,
+        note=omissions(panels, total),
+        cameras=[{**HOME_CAMERA, **(camera or {})}] * len(panels),
+        columns=columns,
+        point_size=point_size,
+    )
+    return figure
+
+
+def grid_inches(count: int, columns: int, legends: Sequence[Legend]) -> tuple[float, float]:
+    """A good width and height for `draw_grid`."""
+    width = 6.0 if columns == 1 else 9.0
+    footer = _LEGEND_ROW_INCHES * (1 + sum(_legend_shape(legend, width)[0] for legend in legends))
+    return width, -(-count // columns) * (min(3.4, width / columns) + _TITLE_INCHES) + footer
+
+
+def draw_grid(
+    figure: Surface,
+    panels: Sequence[Panel],
+    colors: Sequence[np.ndarray],
+    *,
+    titles: Sequence[str],
+    legends: Sequence[Legend],
+    note: str,
+    cameras: Sequence[Mapping[str, Any]],
+    columns: int,
+    point_size: float,
+    marked: Mapping[int, np.ndarray] | None = None,
+) -> None:
+    """Fill a figure or subfigure with the panels, and their legends beneath."""
+    width, height = figure.bbox.size / figure.dpi
+    # One axes measured in inches, since an axes for each panel takes matplotlib over a second to lay out.
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), autoscale_on=False)
+    axes.set_axis_off()
+    legend_rows = sum(_legend_shape(legend, width)[0] for legend in legends)
+    bottom = height - _LEGEND_ROW_INCHES * (legend_rows + bool(note) + 0.2)
+    across, down = width / columns, bottom / -(-len(panels) // columns)
+    heading = _TITLE_INCHES * any(titles)
+    # Twice the pixels, which matplotlib averages into smooth edges.
+    size = (max(1, int(2 * figure.dpi * across)), max(1, int(2 * figure.dpi * (down - heading))))
+    text: dict[str, Any] = {"fontsize": 9, "color": INK, "va": "center"}
+    for index, panel in enumerate(panels):
+        left, top = index % columns * across, index // columns * down
+        rows = (marked or {}).get(index)
+        image = render(panel, colors[index], cameras[index], size, point_size=point_size, marked=rows)
+        axes.imshow(image, extent=(left, left + across, top + down, top + heading), aspect="auto")
+        title, room = titles[index], int(across * 15)
+        title = title if len(title) <= room else title[: max(room - 1, 0)] + "…"
+        axes.text(left + across / 2, top + heading / 2, matplotlib_text(title), ha="center", **text)
+
+    for legend in legends:
+        lines, per_line = _legend_shape(legend, width)
+        middle = bottom + _LEGEND_ROW_INCHES / 2
+        if "stops" in legend:
+            extent = (width / 2 - 0.7, width / 2 + 0.7, middle + 0.045, middle - 0.045)
+            axes.imshow(rgb(*legend["stops"])[None], extent=extent, aspect="auto", interpolation="bilinear")
+            axes.text(
+                extent[0] - 0.08, middle, matplotlib_text(f"{legend['title']}   {legend['low']}"), ha="right", **text
+            )
+            axes.text(extent[1] + 0.08, middle, legend["high"], **text)
+        else:
+            step = min(width / per_line, _entry_inches(legend))
+            start = (width - step * min(per_line, len(legend["entries"]))) / 2 + 0.1
+            for index, (name, color) in enumerate(legend["entries"]):
+                x, y = start + index % per_line * step, middle + index // per_line * _LEGEND_ROW_INCHES
+                axes.add_line(Line2D([x], [y], marker="o", color=color, markersize=6))
+                axes.text(x + 0.1, y, matplotlib_text(name), **text)
+        bottom += lines * _LEGEND_ROW_INCHES
+    axes.text(width / 2, bottom + _LEGEND_ROW_INCHES / 2, note, ha="center", alpha=0.7, **text)
+
+
+def _entry_inches(legend: Legend) -> float:
+    return 0.35 + 0.07 * max((len(name) for name, _ in legend["entries"]), default=0)
+
+
+def _legend_shape(legend: Legend, width: float) -> tuple[int, int]:
+    """How many lines a legend takes, and how many entries fit on each."""
+    if "stops" in legend:
+        return 1, 1
+    per_line = max(1, int(width / _entry_inches(legend)))
+    return -(-len(legend["entries"]) // per_line), per_line

@@ -1,0 +1,67 @@
+"""A live plotly chart that is quick to make and to update."""
+
+import json
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+
+import anywidget
+import traitlets
+from plotly.utils import PlotlyJSONEncoder
+
+from pcstudio.plots.charts import draw_chart
+from pcstudio.plots.figure import Surface
+from pcstudio.plots.style import TEMPLATE
+from pcstudio.widgets.pictured import Pictured, source
+
+
+class Chart(Pictured, anywidget.AnyWidget):
+    """A plotly chart in the studio's look. Assign to `figure` to redraw it; the reader's zoom is kept.
+
+    `figure` is {"data": [...], "layout": {...}} with arrays anywhere, or a plotly `Figure`, which is far slower to
+    build. Pass users' text through `plots.style.plotly_text`.
+    """
+
+    _esm = source("chart.js")
+    _css = source("studio.css")
+
+    height = traitlets.Int(300, min=50).tag(sync=True)
+    picked: Any = traitlets.Any(None, help="(trace, point) of the last click; a heat map's point is (row, column).")
+    _json = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, figure: Any = None, *, height: int = 300) -> None:
+        super().__init__(height=height)
+        self.figure = {} if figure is None else figure
+        self._pick_callbacks: list[Callable[[int, Any], object]] = []
+        self.on_msg(self._received)
+
+    @property
+    def figure(self) -> dict[str, Any]:
+        return self._figure
+
+    @figure.setter
+    def figure(self, figure: Any) -> None:
+        if hasattr(figure, "to_plotly_json"):
+            figure = {"data": [each.to_plotly_json() for each in figure.data], "layout": figure.layout.to_plotly_json()}
+        data, layout = list(figure.get("data", ())), figure.get("layout", {})
+        self._json = json.dumps({"data": data, "layout": {**layout, "template": TEMPLATE}}, cls=PlotlyJSONEncoder)
+        self._figure = {"data": data, "layout": layout}
+
+    def on_pick(self, callback: Callable[[int, Any], object]) -> None:
+        """Call `callback(trace, point)` whenever a point, bar or cell is clicked."""
+        self._pick_callbacks.append(callback)
+
+    def _received(self, _: Any, message: dict[str, Any], __: Any) -> None:
+        if "wants" in message:
+            self.send({}, [(files("plotly") / "package_data" / "plotly.min.js").read_bytes()])
+            return
+        point = message["point"]
+        self.picked = (message["trace"], tuple(point) if isinstance(point, list) else point)
+        for callback in self._pick_callbacks:
+            callback(*self.picked)
+
+    def picture_inches(self) -> tuple[float, float]:
+        return 6.0, self.height / 100
+
+    def draw_picture(self, figure: Surface) -> None:
+        draw_chart(figure, self.figure)

@@ -1,0 +1,42 @@
+"""What every widget shares: the style sheet, and a static picture for readers who have no kernel."""
+
+import warnings
+from importlib.resources import files
+from typing import Any
+
+from pcstudio.plots.figure import StaticFigure, Surface
+
+
+def source(*names: str) -> str:
+    """The text of this package's scripts or style sheets, joined."""
+    return "\n".join((files("pcstudio.widgets") / name).read_text(encoding="utf-8") for name in names)
+
+
+class Pictured:
+    """A mixin for widgets that can draw themselves in matplotlib."""
+
+    def picture_inches(self) -> tuple[float, float]:
+        """The picture's width and height."""
+        raise NotImplementedError
+
+    def draw_picture(self, figure: Surface) -> None:
+        raise NotImplementedError
+
+    def picture(self) -> StaticFigure:
+        """The widget as it stands, as a matplotlib figure."""
+        figure = StaticFigure(*self.picture_inches())
+        self.draw_picture(figure)
+        return figure
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
+        data, metadata = bundle if isinstance(bundle, tuple) else (bundle, {})
+        data["text/plain"] = repr(self)
+        try:
+            data["image/png"] = self.picture()._repr_png_()
+        except Exception as error:  # plotly draws much that matplotlib cannot, and the live view must still appear
+            warnings.warn(f"{self!r} has no static picture: {error!r}", stacklevel=2)
+        return data, metadata
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"

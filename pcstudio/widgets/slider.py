@@ -1,0 +1,34 @@
+"""A slider that shows any value exactly.
+
+Those of ipywidgets snap a value set from Python to their own steps and range, and send the altered value back.
+"""
+
+import anywidget
+import numpy as np
+import traitlets
+
+from pcstudio.widgets.pictured import source
+
+_STEPS = 100
+
+
+class Slider(anywidget.AnyWidget):
+    """Dragging picks one of `stops`; Python may set `value` to any number."""
+
+    _esm = source("slider.js")
+
+    description = traitlets.Unicode().tag(sync=True)
+    stops = traitlets.List([0], minlen=1).tag(sync=True)
+    value = traitlets.Any(0).tag(sync=True)
+
+
+def spread(low: float, high: float, step: float | None, *, log: bool, whole: bool) -> list[float]:
+    """Round values from `low` to `high`: `step` apart, or else about a hundred."""
+    if step is not None:
+        values = np.arange(low, high + step / 1000, step).round(12)
+    elif log:
+        values = np.array([float(f"{value:.2g}") for value in np.geomspace(low, high, _STEPS + 1)])
+    else:
+        values = np.linspace(low, high, _STEPS + 1).round(2 - round(np.log10(high - low or 1)))
+    values = values.clip(low, high)
+    return np.unique(values.round().astype(int) if whole else values).tolist()

@@ -1,0 +1,67 @@
+import numpy as np
+
+BALL = "ball = np.random.default_rng(0).normal(size=(2000, 3))\n"
+
+
+def mean_color(lab, canvas):
+    pixels = lab.pixels(canvas)
+    return pixels[pixels[..., 3] > 0][:, :3].mean(axis=0)
+
+
+def test_updates_change_pixels_and_keep_the_camera(lab):
+    (canvas,) = lab.canvases(lab.run(BALL + "viewer = pcs.show(ball, color='#0000ff')\nviewer"))
+    home = lab.value("viewer.camera")
+    lab.drag(canvas, 100, 25)
+    lab.drag(canvas, 30, 0, button="right")
+    lab.page.mouse.wheel(0, -100)
+    lab.until("viewer.camera['zoom'] > 1")
+    camera = lab.value("viewer.camera")
+    assert (camera["azimuth"], camera["elevation"]) == (home["azimuth"] - 40, home["elevation"] + 10)
+    assert camera["pan"] != home["pan"]
+
+    lab.run("viewer.update(color='#ff0000')")
+    lab.until(lambda: mean_color(lab, canvas).argmax() == 0)
+    outline = lab.pixels(canvas)[..., 3]
+    lab.run("viewer.update(ball * 1000 + 4e6, color='#00ff00')")
+    lab.until(lambda: mean_color(lab, canvas).argmax() == 1)
+    assert ((lab.pixels(canvas)[..., 3] > 0) == (outline > 0)).mean() > 0.999
+    assert lab.value("viewer.camera") == camera
+
+    lab.run("viewer.highlight(range(2000))")
+    lab.until(lambda: mean_color(lab, canvas).argmax() == 0)
+    canvas.dblclick()
+    lab.until(f"viewer.camera == {home}")
+
+
+def test_a_click_reports_the_point_that_is_seen(lab):
+    output = lab.run(
+        "cross = np.array([[-1, 0, 0], [1, 0, 0], [0, 0, 1], [0, 0, -1], [0, 1, 0], [0, -1, 0]])\n"
+        "color = np.zeros((6, 3)); color[2, 0] = 1\n"
+        "viewer = pcs.show([cross, cross], color=color, linked=True, camera=dict(azimuth=0, elevation=0))\nviewer"
+    )
+    first, second = lab.canvases(output)
+    lab.click(second)
+    lab.until("viewer.picked == (1, 1)")  # the nearer of the two in line
+    pixels = lab.pixels(first)
+    y, x = np.argwhere(pixels[..., 0] > 100).mean(axis=0) / pixels.shape[:2]
+    assert y < 0.1  # z is up
+    lab.click(first, x, y)
+    lab.until("viewer.picked == (0, 2)")
+    lab.drag(first, 50, 0)
+    lab.until("[camera['azimuth'] for camera in viewer.cameras] == [-20, -20]")
+    assert lab.value("viewer.picked") == (0, 2)
+
+
+def test_no_canvas_goes_blank(lab):
+    (oldest,) = lab.canvases(lab.run(BALL + "first = pcs.show(ball, color='#0000ff')\nfirst"))
+    lab.run("pcs.show([ball[:99]] * 20, height=40, columns=10)")
+    lab.run("pcs.show(pcs.Cloud(np.eye(3), faces=[[0, 1, 2]]), height=80)")
+    lab.run("pcs.show(ball, height=80)")
+    for _ in range(20):
+        lab.canvases(lab.rerun())
+    assert len(lab.canvases()) == 23
+
+    lab.page.evaluate("pcstudioContext.gl.getExtension('WEBGL_lose_context').loseContext()")
+    assert len(lab.canvases()) == 23
+    lab.run("first.update(color='#ff0000')")
+    lab.until(lambda: mean_color(lab, oldest).argmax() == 0)

@@ -1,0 +1,50 @@
+"""Run notebooks and store their outputs in place, ready to commit: python tests/refresh_notebooks.py [NOTEBOOK ...]"""
+
+import os
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+from pcstudio.paths import replacing
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def refresh(path):
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(
+        notebook,
+        kernel_name="python3",
+        store_widget_state=False,
+        record_timing=False,
+        coalesce_streams=True,
+        resources={"metadata": {"path": path.parent}},
+    ).execute(env={name: value for name, value in os.environ.items() if name != "PCSTUDIO_DATASET"})
+    notebook.metadata = {
+        "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+        "language_info": {"name": "python"},
+    }
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if _keep(output, path)]
+    with replacing(path) as draft:
+        nbformat.write(notebook, draft)
+
+
+def _keep(output, path):
+    if output.get("name") == "stderr":  # warnings name files on this machine, so they are shown and not stored
+        print(f"{path.name}: {output.text}", file=sys.stderr)
+        return False
+    # A widget's id means nothing without its kernel: JupyterLab would show an error in place of the picture.
+    # One with no picture, such as a progress bar, goes altogether.
+    was_widget = output.get("data", {}).pop(WIDGET_VIEW, None)
+    return not was_widget or "image/png" in output.data
+
+
+if __name__ == "__main__":
+    for notebook_path in map(Path, sys.argv[1:] or sorted(FOLDER.glob("*.ipynb"))):
+        refresh(notebook_path)
+        print(f"{notebook_path.name}: {notebook_path.stat().st_size / 1e3:.0f} kB")

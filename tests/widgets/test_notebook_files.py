@@ -1,0 +1,64 @@
+"""What is stored in notebooks/, and how widgets behave when a notebook is run with nobody watching."""
+
+import json
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+ROOT = Path(__file__).parents[2]
+MEND = "run tests/refresh_notebooks.py"
+SLOW_STUDIO = """
+import time
+from pcstudio.widgets import Studio, Text
+studio, text = Studio("Slow"), Text()
+studio.arrange([], [text])
+studio.run(lambda: time.sleep(0.6) or {}, lambda result: setattr(text, "text", str(result)))
+"""
+
+
+def check_stored(path):
+    assert path.stat().st_size <= 1_000_000
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    assert "widgets" not in notebook.metadata, MEND
+    for cell in notebook.cells:
+        assert "execution" not in cell.metadata, MEND
+        assert cell.cell_type != "code" or cell.execution_count, MEND
+        for output in cell.get("outputs", ()):
+            assert output.output_type != "error"
+            assert not any("widget" in kind for kind in output.get("data", ())), MEND
+            words = json.dumps([output.get("text"), *(v for k, v in output.get("data", {}).items() if "text" in k)])
+            assert not re.search(r"(?<![\w<])/(home|Users|root|tmp|work)/|site-packages| at 0x", words)
+
+
+def write_notebook(path, *sources):
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources]), path)
+    return path
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_is_small_and_stores_no_state(path):
+    check_stored(path)
+
+
+def test_refreshing_stores_a_picture_of_the_finished_widget(tmp_path):
+    sources = SLOW_STUDIO.format(42) + "display(studio)\nprint(text.text)", "import warnings\nwarnings.warn('x')"
+    path = write_notebook(tmp_path / "slow.ipynb", *sources)
+    runpy.run_path(ROOT / "tests" / "refresh_notebooks.py")["refresh"](path)
+    check_stored(path)
+    picture, printed = nbformat.read(path, as_version=4).cells[0].outputs
+    assert set(picture.data) == {"image/png", "text/plain"}
+    assert printed.text == "42\n"
+
+
+def test_a_background_error_fails_nbval(tmp_path):
+    write_notebook(tmp_path / "failing.ipynb", SLOW_STUDIO.format("1 / 0"), "studio", "studio.wait();")
+    command = [sys.executable, "-m", "pytest", "--nbval-lax", "--nbval-current-env", "failing.ipynb"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert "2 failed, 1 passed" in report
+    assert "ZeroDivisionError" in report
