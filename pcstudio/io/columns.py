@@ -11,6 +11,7 @@ from pcstudio.io.assemble import is_whole
 _COLORS, _NORMALS = ("red", "green", "blue"), ("nx", "ny", "nz")
 _BY_SUFFIX = {".xyzn": _NORMALS, ".xyzrgb": _COLORS}
 _CLASSES = 64  # labels are taken to lie below this, and intensities and colours to reach it
+_MOST_GUESSED = 32  # a wider table holds descriptors, some of which would pass for colours
 _SAMPLE_ROWS = 100_000
 HINT = 'name them with columns=, as in columns="x y z intensity red green blue"'
 
@@ -35,7 +36,7 @@ def _guess(columns: Sequence[np.ndarray], suffix: str) -> dict[int, str]:
     if len(numeric) < 3:
         raise ValueError(f"it has {len(numeric)} columns of numbers, too few for x, y and z")
     found = dict(zip(numeric, "xyz", strict=False))
-    if len(numeric) == 3:
+    if not 3 < len(numeric) <= _MOST_GUESSED:
         return found
     placed = np.flatnonzero(np.logical_and.reduce([np.isfinite(columns[i]) for i in numeric[:3]]))
     if not len(placed):

@@ -26,9 +26,10 @@ def flatten(cloud: Cloud) -> tuple[Columns, Columns]:
     scalars = {} if cloud.labels is None else {"label": cloud.labels}
     for field, values in fields.items():
         for name, column in _split(str(field), values).items():
-            free = unused(f"{name}_field" if plain(name) in taken or not name.strip() else name, scalars)
+            line = " ".join(name.splitlines()).strip()
+            free = unused(f"{line}_field" if plain(line) in taken or not plain(line) else line, scalars)
             if free != name:
-                warnings.warn(f"field {name!r} is written as {free!r}, since its name is in use", stacklevel=4)
+                warnings.warn(f"field {name!r} is written as {free!r}, so that it can be read back", stacklevel=4)
             scalars[free] = column
     return geometry, scalars
 

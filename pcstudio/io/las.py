@@ -1,7 +1,6 @@
 """LAS and LAZ, through laspy."""
 
 import struct
-from collections import defaultdict
 from pathlib import Path
 from string import punctuation
 from typing import BinaryIO
@@ -17,6 +16,8 @@ from pcstudio.io.flatten import converted_exactly, exactly_as, flatten, warn_of_
 from pcstudio.io.rows import check_count
 
 _BYTES_PER_READ = 1 << 24
+_MAX_PARALLEL_CHUNK = 1 << 28
+_DAMAGE = (laspy.LaspyException, lazrs.LazrsError, struct.error, LookupError, ArithmeticError, TypeError)
 _EXTRA_TYPES = ("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
 _MAX_EXTRA_FIELDS = 341  # their descriptions must fit in one 64 KB record
 _MAX_NAME_BYTES = 32
@@ -32,15 +33,23 @@ def read(path: Path) -> Cloud:
         with path.open("rb") as stream:
             _check_header(stream, size)
             header = laspy.LasHeader.read_from(stream)
-            (_check_compressed if header.are_points_compressed else _check_records)(stream, header, size)
-        with laspy.open(path, read_evlrs=False) as reader:
-            standard, extra = _columns(reader)
-    except (laspy.LaspyException, lazrs.LazrsError, struct.error, LookupError, OverflowError, TypeError) as error:
+            backend = None
+            if not header.are_points_compressed:
+                _check_records(stream, header, size)
+            elif header.point_count:
+                # The parallel reader sets aside a whole chunk at once, whatever size the file claims for it.
+                small = _largest_chunk(stream, header, size) * header.point_format.size < _MAX_PARALLEL_CHUNK
+                backend = laspy.LazBackend.LazrsParallel if small else laspy.LazBackend.Lazrs
+        with laspy.open(path, read_evlrs=False, laz_backend=backend) as reader:
+            points, standard, extra = _columns(reader)
+    except BaseException as error:
+        # A panic in lazrs is a BaseException whose class cannot be imported.
+        if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":
+            raise
         raise ValueError(f"it is truncated or damaged ({type(error).__name__}: {error})") from error
-    check_count(header.point_count, len(standard["points"]), "points")
     if "label" in extra and np.array_equal(standard.get("classification", []), _classes(extra["label"])):
-        del standard["classification"]
-    return assemble((standard | extra).items())
+        standard.pop("classification", None)
+    return assemble([("points", points), *(standard | extra).items()])
 
 
 def write(path: Path, cloud: Cloud, *, compress: bool = False) -> None:
@@ -52,9 +61,11 @@ def write(path: Path, cloud: Cloud, *, compress: bool = False) -> None:
     stored = dict(zip("XYZ", grid.T, strict=True))
     stored |= {name: geometry.pop(name).astype(np.uint16) * 257 for name in _COLORS if name in geometry}
     fields = {name: values for name, values in geometry.items() if name not in ("x", "y", "z")} | scalars
-    if cloud.labels is not None and "classification" not in fields:
-        stored["classification"] = _classes(cloud.labels)
-        if cloud.labels.any() and np.array_equal(stored["classification"], cloud.labels):
+    if cloud.labels is not None:
+        classes = _classes(cloud.labels)
+        if np.array_equal(fields.get("classification", classes), classes):
+            stored["classification"] = classes
+        if "classification" not in fields and classes.any() and np.array_equal(classes, cloud.labels):
             del fields["label"]
 
     reserved = {*header.point_format.dimension_names, *header.point_format.dtype().names, *_COLORS}
@@ -90,13 +101,16 @@ def _check_header(stream: BinaryIO, size: int) -> None:
 def _check_records(stream: BinaryIO, header: laspy.LasHeader, size: int) -> None:
     trailers = (header.start_of_first_evlr, header.start_of_waveform_data_packet_record)
     end = min([size, *(at for at in trailers if at >= header.offset_to_point_data)])
-    check_count(header.point_count, (end - header.offset_to_point_data) // header.point_format.size, "points")
+    found = (end - header.offset_to_point_data) // header.point_format.size
+    if found > header.point_count:
+        stream.seek(header.offset_to_point_data + header.point_count * header.point_format.size)
+        if not any(stream.read(header.point_format.size)):  # padding
+            return
+    check_count(header.point_count, found, "points")
 
 
-def _check_compressed(stream: BinaryIO, header: laspy.LasHeader, size: int) -> None:
-    """lazrs allocates by the table of chunks, and a failed allocation there ends the process."""
-    if not header.point_count:
-        return
+def _largest_chunk(stream: BinaryIO, header: laspy.LasHeader, size: int) -> int:
+    """Its points, from a table checked first: lazrs allocates by it, and a failed allocation ends the process."""
     layout = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
     (table_at,) = struct.unpack("<q", stream.read(8))
     if table_at == -1:  # written to a pipe: the position comes last
@@ -114,32 +128,32 @@ def _check_compressed(stream: BinaryIO, header: laspy.LasHeader, size: int) -> N
     most = sum(points for points, _ in chunks)
     least = most if layout.uses_variable_size_chunks() else most - layout.chunk_size()
     check_count(header.point_count, min(max(header.point_count, least), most), "points")
+    return max(points for points, _ in chunks)
 
 
-def _columns(reader: laspy.LasReader) -> tuple[Columns, Columns]:
-    """The standard and the extra fields, read in pieces so that the raw records are never all in memory."""
-    layout = reader.header.point_format
+def _columns(reader: laspy.LasReader) -> tuple[np.ndarray, Columns, Columns]:
+    """Positions, standard fields and extra fields, read in pieces so that the raw records are never all in memory."""
+    layout, count = reader.header.point_format, reader.header.point_count
+    extra_names = list(layout.extra_dimension_names)
     names = [name for name in layout.dimension_names if name not in ("X", "Y", "Z")]
-    pieces = defaultdict(list)
-    positions = []
-    while True:
-        records = reader.read_points(_BYTES_PER_READ // layout.size)
+    points = np.empty((count, 3))
+    columns: Columns = {}
+    step = max(_BYTES_PER_READ // layout.size, 1)
+    for start in range(0, max(count, 1), step):
+        records = reader.read_points(step)
+        rows = slice(start, start + step)
         with np.errstate(over="ignore", invalid="ignore"):
-            positions.append(np.stack([records.x, records.y, records.z], axis=1))
+            for axis, name in enumerate("xyz"):
+                points[rows, axis] = records[name]
         for name in names:
-            pieces[name].append(np.array(records[name]))
-        if not len(records):
-            break
-    standard, extra = {"points": np.concatenate(positions)}, {}
-    del positions
-    extra_names = set(layout.extra_dimension_names)
-    for name in names:
-        parts = pieces.pop(name)
-        if name in extra_names:
-            extra[unquote(name.removeprefix(_PREFIX))] = np.concatenate(parts)
-        elif name in _COLORS or any(part.any() for part in parts):  # all zeros means that it was never filled in
-            standard[name] = np.concatenate(parts)
-    return standard, extra
+            values = np.asarray(records[name])
+            # A standard field of zeros was never filled in.
+            if name not in columns and (name in extra_names or name in _COLORS or values.any()):
+                columns[name] = np.zeros((count, *values.shape[1:]), values.dtype)
+            if name in columns:
+                columns[name][rows] = values
+    extra = {unquote(name.removeprefix(_PREFIX)): columns.pop(name) for name in extra_names}
+    return points, {name: columns[name] for name in names if name in columns}, extra
 
 
 def _classes(labels: np.ndarray) -> np.ndarray:

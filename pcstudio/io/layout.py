@@ -5,25 +5,30 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 
 from pcstudio.io.columns import HINT
 from pcstudio.io.names import UNIT, candidates, is_known
 from pcstudio.io.spreadsheet import restored
 
 SPACES = " "
-MISSING = ("nan", "-nan", "NaN", "NAN", "-NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-nan(ind)")
-MISSING += ("1.#QNAN", "-1.#IND")
+# As C, NumPy, R, spreadsheets, databases and Microsoft's C write a missing number.
+MISSING = {"nan", "-nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-nan(ind)", "1.#QNAN"}
+MISSING |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"}
 # Patterns of whole lines.
 PADDING = r'[ \t,;|"\x1a]*'
 COUNT = rf'[ \t"]*(\d+){PADDING}'
-COMMENT = r'[ \t"]*(?:#(?!N/A)|//|%).*'
+COMMENT = r'[ \t"]*(?:#(?!N/A|[A-Z/0]{3,5}[!?])|//|%).*'
 
+# Below a header whose first column may hold names, "#1" is a name.
+_SPACED_COMMENT = r"[ \t]*(?:#|//|%) .*"
 _ROWS_JUDGED = 30
+_MAX_COLUMNS = 10_000
 
 
 @cache
 def _number(decimal: str) -> re.Pattern[str]:
-    digits = r"(\d+\.?\d*|\.\d+)" if decimal == "." else r"(\d+|\d*,\d+)"
+    digits = r"(\d++\.?\d*|\.\d+)" if decimal == "." else r"(\d+|\d*,\d+)"
     return re.compile(rf"[-+]?({digits}(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
 
 
@@ -57,6 +62,7 @@ class Layout:
     dialect: Dialect
     start: int  # lines above the first row of points
     sample: list[list[str]]  # the first rows, as cells
+    comment: str  # the pattern of a comment line
     names: list[str] | None = None
     header: str | None = None  # the line that gave the names
     count: int | None = None  # rows promised by a line that holds one whole number
@@ -70,9 +76,19 @@ def find_layout(lines: list[str], *, named: bool) -> Layout:
         raise ValueError("it holds no rows of points")
     dialect = _dialect(list(plain.values()))
     rows = {at: dialect.cells(line) for at, line in plain.items()}
-    start = _first_row(rows, dialect)
+    if (width := max(map(len, rows.values()))) > _MAX_COLUMNS:
+        raise ValueError(f"it has {width:,} columns, and the limit is {_MAX_COLUMNS:,}; write each point on a line")
+    comment = COMMENT
+    if (header := _header_line(rows, dialect)) is not None:
+        comment = COMMENT if is_known(rows[header][0]) else _SPACED_COMMENT
+        plain = {
+            at: line for at, line in filled.items() if at >= header and not re.fullmatch(f"{comment}|{COUNT}", line)
+        }
+        rows = {at: dialect.cells(line) for at, line in plain.items()}
+    start = _first_row(rows, dialect, header)
     below = (line + "\n" for at, line in plain.items() if at >= start)
-    layout = Layout(dialect, start, [cells for cells in dialect.rows(below) if cells])
+    sample = [cells for cells in dialect.rows(below) if cells]
+    layout = Layout(dialect, start, [cells for cells in sample if "".join(cells).isprintable()] or sample, comment)
 
     above = [line for at, line in filled.items() if at < start]
     counts = [match[1] for line in above if (match := re.fullmatch(COUNT, line))]
@@ -88,33 +104,54 @@ def find_layout(lines: list[str], *, named: bool) -> Layout:
 def _dialect(lines: list[str]) -> Dialect:
     judged = lines[:: max(1, len(lines) // _ROWS_JUDGED)]
 
-    def numbers(dialect: Dialect) -> float:
-        """Characters read as numbers: counting cells would favour cutting 1,5 in two."""
-        rows = map(dialect.cells, judged)
-        return sum(len(cell) for cells in rows if len(cells) >= 3 for cell in cells if dialect.is_number(cell))
+    def numbers(dialect: Dialect) -> int:
+        """Characters read as numbers, less those left stuck together. Counting cells would favour halving 1,5."""
+        cells = [cell for row in map(dialect.cells, judged[len(judged) // 2 :]) if len(row) >= 3 for cell in row]
+        stuck = sum(len(cell) for cell in cells if re.fullmatch(r"[-\d.]+[;|\t][-\d.]+", cell))
+        return sum(len(cell) for cell in cells if dialect.is_number(cell)) - stuck
 
-    best = max(_DIALECTS, key=numbers)
-    if best.separator == "\t" and len({len(best.cells(line)) for line in judged[1:]}) > 1:
-        spaces = Dialect(SPACES, best.decimal)  # several tabs in a row line the columns up
-        return spaces if len({len(spaces.cells(line)) for line in judged[1:]}) == 1 else best
-    return best
+    best = max(_DIALECTS, key=lambda dialect: (numbers(dialect), len(dialect.cells(judged[-1])) >= 3))
+    if best.separator not in ("\t", SPACES):
+        return best
+    # Tabs either part cells, which may hold spaces, or just line the columns up.
+    tabs, spaces = Dialect("\t", best.decimal), Dialect(SPACES, best.decimal)
+    table = [cells for cells in map(tabs.cells, judged) if len(cells) >= 3]
+    rows = [cells for cells in table if sum(map(tabs.is_number, cells)) >= 3]
+    spaced = [cell for cells in rows for cell in cells if " " in cell]
+    joined = any(all(map(tabs.is_number, cell.split())) for cell in spaced)
+    gaps_move = len({tuple(map(bool, cells)) for cells in table}) > 1
+    aligned = gaps_move and not spaced and len({sum(map(bool, cells)) for cells in table}) == 1
+    return tabs if len(set(map(len, rows))) == 1 and not joined and not aligned else spaces
 
 
-def _first_row(rows: dict[int, list[str]], dialect: Dialect) -> int:
+def _header_line(rows: dict[int, list[str]], dialect: Dialect) -> int | None:
+    """The line that names x, y and z, if no row of numbers comes before it."""
+    for at, cells in islice(rows.items(), _ROWS_JUDGED):
+        if len(cells) >= 3 and all(map(dialect.is_number, cells)):
+            break
+        if _names_positions(cells):
+            return at
+    return None
+
+
+def _first_row(rows: dict[int, list[str]], dialect: Dialect, header: int | None) -> int:
     """The first line that is neither title nor header. A damaged row counts, so that it is reported, not skipped."""
     last = next(cells for cells in reversed(rows.values()))
     opens_with_text = not dialect.is_number(next(filter(None, last), ""))
-    below_header = False
     for at, cells in rows.items():
         filled = list(filter(None, cells))
         numbers = sum(map(dialect.is_number, filled))
-        if below_header and any(re.match(r"[-+]?[.,]?\d", cell) for cell in filled):
+        if at == header:
+            continue
+        if header is not None and any(re.fullmatch(r"[-+]?[\d.,]+", cell) for cell in filled):
             return at
         if filled and dialect.is_number(filled[0]) and (numbers >= 3 or 2 * numbers > len(filled)):
             return at
-        if numbers >= 3 and opens_with_text and len(cells) == len(last):
-            return at
-        below_header |= _names_positions(cells)
+        if len(cells) == len(last) and numbers >= 2:
+            if opens_with_text and numbers >= 3:
+                return at
+            if numbers == len(filled) - 1 and any(re.search(r"\d[.,]\d", cell) for cell in filled):
+                return at
     at, cells = next(reversed(rows.items()))
     raise ValueError(f"it holds no rows of three or more numbers; line {at + 1} reads {' '.join(cells)[:80]!r}")
 
@@ -125,7 +162,8 @@ def _numbers_the_columns(layout: Layout) -> bool:
     cells = first if first[0] else first[1:]
     if not rest or cells != [str(i) for i in range(len(cells))]:
         return False
-    return not first[0] or not any(re.fullmatch(r"-?\d+", cell) for row in rest for cell in row[:3])
+    fractions = not any(re.fullmatch(r"-?\d+", cell) for row in rest for cell in row[:3])
+    return not first[0] or (fractions and (layout.dialect.separator != SPACES or len(rest) > 3))
 
 
 def _names_positions(names: list[str]) -> bool:
@@ -149,7 +187,9 @@ def _find_header(layout: Layout, above: list[str], named: bool) -> None:
                 return
         names = list(filter(None, splits[0]))
         known = sum(map(is_known, names))
-        if _names_positions(names) and (known == len(names) or dialect.separator != SPACES):
+        # A title may open "x y z", and then the columns are in the usual order anyway.
+        title = dialect.separator == SPACES and known < len(names) and names[:3] in candidates("points", names)
+        if _names_positions(names) and not title and (2 * known > len(names) or dialect.separator != SPACES):
             misfit = misfit or f"its header names {len(names)} columns, but line {layout.start + 1} has {width}"
         elif line == above[-1] and len(names) == used and (known >= 2 or (used > 3 and dialect.separator != SPACES)):
             misfit = f"its header ({', '.join(names[:12])}) does not say which columns are x, y and z"

@@ -1,9 +1,10 @@
 """Which column names stand for positions, colours, normals, intensity and labels."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 
-UNIT = r"\s*(\([^\d)]*\)|\[[^\d\]]*\])"
+UNIT = r"(\([^\d)]{0,20}\)|\[[^\d\]]{0,20}\])"
+_UP = ("z", "elevation", "elev", "height", "altitude", "alt", "h")
 
 
 def _triples(*patterns: str, parts: Iterable[str] = "xyz") -> list[str]:
@@ -13,12 +14,12 @@ def _triples(*patterns: str, parts: Iterable[str] = "xyz") -> list[str]:
 # Spellings of each role, best first: several columns, or one array that holds them all.
 _SPELLINGS = {
     "points": [
-        *_triples("{}", "pos{}", "position{}", "point{}", "{}coord", "{}coordinate", "coord{}", "{}m"),
+        *_triples("{}", "pos{}", "position{}", "point{}"),
         *_triples("points{}", parts="012"),
         *(
             f"{ground} {up}"
             for ground in ("x y", "easting northing", "east north", "e n", "longitude latitude", "lon lat")
-            for up in ("z", "elevation", "elev", "height", "altitude", "alt", "h")
+            for up in _UP
         ),
         *("points", "xyz", "positions", "pos", "coords", "coord", "vertices"),
     ],
@@ -49,7 +50,22 @@ def candidates(role: str, names: Iterable[str]) -> list[list[str]]:
     for name in names:
         found.setdefault(plain(name), name)
     spellings = (spelling.split() for spelling in _SPELLINGS[role])
-    return [[found[word] for word in words] for words in spellings if all(word in found for word in words)]
+    spelled = [words for words in spellings if all(word in found for word in words)]
+    if role == "points" and not spelled:
+        spelled = _only_axes(found)
+    return [[found[word] for word in words] for words in spelled]
+
+
+def _only_axes(words: Collection[str]) -> list[list[str]]:
+    """Names that differ only by their axis, as px, py, pz or X_UTM, Y_UTM, Z, if there is just one such set."""
+    sets = []
+    for word in words:
+        for before, after in {(word[:-1], ""), ("", word[1:])}:
+            x, y, z = (before + axis + after for axis in "xyz")
+            up = next((name for name in (z, *_UP) if name in words), None)
+            if word == x and y in words and up and before not in ("n", "normal"):
+                sets.append([x, y, up])
+    return sets if len(sets) == 1 else []
 
 
 def unused(name: str, taken: Container[str]) -> str:

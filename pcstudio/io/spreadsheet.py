@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 # Apostrophes already there are counted in, so that taking one off always restores the text.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
-_NEGATIVE_NUMBER = re.compile(r"-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NEGATIVE_NUMBER = re.compile(r"-(\d++\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def write_table(path: PathLike, frame: "pd.DataFrame") -> None:

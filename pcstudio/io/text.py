@@ -1,10 +1,9 @@
 """Tables of points as text (XYZ, PTS, CSV, TXT), through pandas."""
 
-import io
 import re
 import warnings
 from collections.abc import Sequence
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -13,56 +12,64 @@ import pandas as pd
 
 from pcstudio.cloud import Cloud
 from pcstudio.io.assemble import assemble, is_whole
+from pcstudio.io.body import Body
 from pcstudio.io.columns import HINT, name_columns
 from pcstudio.io.flatten import flatten, warn_of_faces
-from pcstudio.io.layout import COMMENT, COUNT, MISSING, PADDING, SPACES, Layout, find_layout
+from pcstudio.io.layout import MISSING, PADDING, SPACES, Dialect, Layout, find_layout
 from pcstudio.io.names import candidates
 from pcstudio.io.rows import check_count
 from pcstudio.io.spreadsheet import restored, write_csv
 
 _SAMPLE_LINES = 500
 _MAX_LINE = 1 << 17
-_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x19\x1b-\x1f\x7f]"
+# A number with grouped digits, the other decimal mark, or a stray separator.
+_MISWRITTEN = re.compile(r"[-+(]?\d+([.,'\s]\d{3})*([.,]\d+)?[-),;]?")
 _INTEGER = re.compile(r"[-+]?\d+")
 
 
 def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
     with path.open(encoding="utf-8-sig", errors="backslashreplace") as stream:
         layout = find_layout(_first_lines(stream), named=columns is not None)
-        types = _types(layout, columns or layout.names)
-        try:
-            frame = _parse(_from_first_row(stream, layout), layout, types)
-            promised, damaged = layout.count, 0
-        except ValueError:
-            body, promised, damaged = _tidied(_from_first_row(stream, layout).read(), layout, path)
-            frame = _parse_or_explain(body, layout, types)
-    if promised is not None:
-        check_count(promised, len(frame) + damaged, "points")
+        _settle_decimal_mark(stream, layout)
+        frame, body = _parse(stream, layout, _types(layout, columns or layout.names))
+    if body.promised is not None:
+        check_count(body.promised, len(frame) + len(body.damaged), "points")
     cloud = assemble(_named(frame, layout, path, columns))
-    cloud.dropped += damaged
+    if body.damaged:
+        warnings.warn(f"{path}: dropped corrupt rows, at line {', '.join(map(str, body.damaged))}", stacklevel=3)
+        cloud.dropped += len(body.damaged)
     return cloud
 
 
 def write(path: Path, cloud: Cloud) -> None:
     warn_of_faces(cloud, "CSV")
     geometry, scalars = flatten(cloud)
+    # As float32, 4000000.25 would print as 4000000.2.
+    geometry |= {axis: geometry[axis].astype(np.float64) for axis in "xyz"}
     write_csv(path, pd.DataFrame(geometry | scalars, copy=False), missing="nan")
 
 
 def _first_lines(stream: TextIO) -> list[str]:
-    lines = [line.rstrip("\n") for line in islice(iter(lambda: stream.readline(_MAX_LINE), ""), _SAMPLE_LINES)]
+    """Enough lines to judge by. A depth image may open with thousands of empty rows."""
+    lines, filled = [], 0
+    while filled < _SAMPLE_LINES and (line := stream.readline(_MAX_LINE)):
+        lines.append(line.rstrip("\n"))
+        filled += not re.fullmatch(PADDING, lines[-1])
     if any(line.count("\0") > 1 for line in lines[:20]):
         raise ValueError("it holds binary data or UTF-16, not UTF-8 text; if it is text, save it as UTF-8")
     if any(len(line) >= _MAX_LINE for line in lines):
         raise ValueError(f"it is not a table of points: a line is longer than {_MAX_LINE:,} characters")
-    return lines
+    return [line.replace("\u2212", "-") for line in lines]
 
 
-def _from_first_row(stream: TextIO, layout: Layout) -> TextIO:
-    stream.seek(0)
-    for _ in range(layout.start):
-        stream.readline()
-    return stream
+def _settle_decimal_mark(stream: TextIO, layout: Layout) -> None:
+    """Where the first rows hold only whole numbers, the rest of the file must show the mark."""
+    dialect = layout.dialect
+    whole = all(_INTEGER.fullmatch(cell) or cell in MISSING for row in layout.sample for cell in row if cell)
+    if whole and dialect.separator != ",":
+        blocks = iter(Body(stream, layout, numbers_only=False).read, "")
+        if any("," in block for block in blocks):
+            layout.dialect = Dialect(dialect.separator, ",")
 
 
 def _cells(layout: Layout, column: int) -> list[str]:
@@ -73,12 +80,14 @@ def _types(layout: Layout, names: Sequence[str] | None) -> list[type]:
     """What to parse each column as. Stray text among numbers is an error, not a reason to call the column text."""
     names = list(names or ())
     positions = next(iter(candidates("points", names)), [])
+    triples = [found for role in ("colors", "normals") for found in candidates(role, names) if len(found) == 3]
+    quantities = {name for found in triples + candidates("intensity", names) for name in found}
     types: list[type] = []
     for column in range(len(layout.sample[0])):
         cells = _cells(layout, column)
         name = names[column] if column < len(names) else None
         numbers = sum(map(layout.dialect.is_number, cells))
-        measured = not name or candidates("intensity", [name]) or _is_channel(name, names)
+        measured = not name or name in quantities
         if name in positions:
             types.append(np.float64)
         elif name == "_" or not cells or (numbers < len(cells) and not (measured and 2 * numbers >= len(cells))):
@@ -90,69 +99,39 @@ def _types(layout: Layout, names: Sequence[str] | None) -> list[type]:
     return types
 
 
-def _is_channel(name: str, names: Sequence[str]) -> bool:
-    return any(name in found for role in ("colors", "normals") for found in candidates(role, names) if len(found) == 3)
-
-
-def _parse(stream: TextIO, layout: Layout, types: list[type], *, gaps: bool = False) -> pd.DataFrame:
-    """Without `gaps`, an empty cell among numbers is an error: pandas cannot tell it from a row cut short."""
-    dialect = layout.dialect
-    missing = [*MISSING, ""] if gaps else list(MISSING)
-    return pd.read_csv(
-        stream,
-        sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
-        decimal=dialect.decimal,
-        header=None,
-        dtype=dict(enumerate(types)),
-        skipinitialspace=True,
-        keep_default_na=False,
-        na_values={column: missing for column, kind in enumerate(types) if kind is not str},
-    )
-
-
-def _tidied(body: str, layout: Layout, path: Path) -> tuple[str, int | None, int]:
-    """Blank the lines that are not points. Also gives the rows promised, over all blocks, and the rows damaged."""
-    promised = layout.count
-    body = f"\n{body}\n"
-    other_lines = [PADDING, COMMENT] + ([re.escape(layout.header)] if layout.header else [])
-    if promised is not None:  # Leica's PTS opens each scan with its own count
-        promised += sum(map(int, re.findall(rf"\n{COUNT}(?=\n)", body)))
-        other_lines.append(COUNT)
-    body = re.sub(rf"\n(?:{'|'.join(other_lines)})(?=\n)", "\n", body)[1:].replace("\u2212", "-")
-
-    # S3DIS has a few rows in which a control character stands for a digit.
-    damaged = []
-    if re.search(_CONTROL, body):
-        lines = body.split("\n")
-        damaged = [at for at, line in enumerate(lines) if re.search(_CONTROL, line)]
-        where = f"line {', '.join(str(layout.start + at + 1) for at in damaged[:5])}"
-        if len(damaged) > max(1, len(lines) // 1000) or any(lines[at].count("\0") > 1 for at in damaged):
-            raise ValueError(f"it is damaged: there is binary data in {where}")
-        warnings.warn(f"{path}: dropped {len(damaged)} corrupt rows ({where})", stacklevel=4)
-        for at in damaged:
-            lines[at] = ""
-        body = "\n".join(lines)
-    return body, promised, len(damaged)
-
-
-def _parse_or_explain(body: str, layout: Layout, types: list[type]) -> pd.DataFrame:
+def _parse(stream: TextIO, layout: Layout, types: list[type]) -> tuple[pd.DataFrame, Body]:
+    separator = layout.dialect.separator
+    missing = list(MISSING) if separator == SPACES else [*MISSING, ""]
+    from_top = partial(Body, stream, layout, numbers_only=str not in types)
+    body = from_top()
     try:
-        return _parse(io.StringIO(body), layout, types)
+        frame = pd.read_csv(
+            body,
+            sep=r"\s+" if separator == SPACES else separator,
+            decimal=layout.dialect.decimal,
+            header=None,
+            dtype=dict(enumerate(types)),
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values={column: missing for column, kind in enumerate(types) if kind is not str},
+        )
     except ValueError:
-        pass
-    try:
-        frame = _parse(io.StringIO(body), layout, types, gaps=True)
-    except ValueError:
-        _check_rows(body, layout, types)
+        _check_rows(from_top(), layout, types)
         raise
-    _check_rows(body, layout, [str] * len(types))
-    return frame
+    # pandas fills out a row that was cut short as if its last cells were empty.
+    if separator == SPACES:
+        suspect = types[-1] is str and (frame.iloc[:, -1].fillna("") == "").any()
+    else:
+        suspect = body.separators != len(frame) * (len(types) - 1)
+    if suspect or frame.shape[1] != len(types):
+        _check_rows(from_top(), layout, [str] * len(types))
+    return frame, body
 
 
-def _check_rows(body: str, layout: Layout, types: list[type]) -> None:
+def _check_rows(body: Body, layout: Layout, types: list[type]) -> None:
     """Raise for the first row of the wrong width, or with text where `types` has a number."""
     numeric = [column for column, kind in enumerate(types) if kind is not str]
-    for number, cells in enumerate(layout.dialect.rows(io.StringIO(body)), layout.start + 1):
+    for number, cells in enumerate(layout.dialect.rows(body.lines()), layout.start + 1):
         if not cells:
             continue
         if len(cells) != len(types):
@@ -195,13 +174,13 @@ def _values(column: pd.Series, layout: Layout) -> np.ndarray:
         if (numbers.notna() | column.isin(["", *MISSING])).all() and numbers.dtype.kind in "fiu":
             return numbers.to_numpy()
     codes, texts = pd.factorize(column.fillna(""))
-    return np.array([restored(text) for text in texts], str)[codes]
+    return np.array([restored(text.strip(" ")) for text in texts], str)[codes]
 
 
 def _check_unnamed(columns: list[np.ndarray], layout: Layout) -> None:
     """Refuse the tables without a header whose first three columns of numbers may not be x, y and z."""
-    for number, values in enumerate(columns[:3], 1):
-        if values.dtype.kind == "U" and re.fullmatch(r"\W*\d[\d\W]*[.,]\d+", cell := str(values[0])):
+    for number, values in enumerate(columns, 1):
+        if values.dtype.kind == "U" and _MISWRITTEN.fullmatch(cell := str(values[0])):
             raise ValueError(f"column {number} holds {cell!r}; write every number as 1234{layout.dialect.decimal}5")
     halves = layout.dialect.separator == "," and len(columns) >= 6 and all(map(is_whole, columns))
     if halves and all(values.min() >= 0 for values in columns[1:6:2]) and columns[0].dtype.kind == "i":
