@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pcstudio.cloud import Cloud
     from pcstudio.io import read, write
     from pcstudio.models import load
-    from pcstudio.ops import backend
+    from pcstudio.devices import backend
     from pcstudio.widgets import show
 
 __version__ = "0.1.0"
@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 # Everything loads on first use, so that importing the package costs nothing.
-_HOMES = {"Cloud": "cloud", "backend": "ops", "load": "models", "read": "io", "show": "widgets", "write": "io"}
+_HOMES = {"Cloud": "cloud", "backend": "devices", "load": "models", "read": "io", "show": "widgets", "write": "io"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,1 +1,7 @@
-"""npnet"""
+"""NPNet: classification and part segmentation without training."""
+
+from pcstudio.npnet.classifier import ShapeClassifier
+from pcstudio.npnet.codes import position_code
+from pcstudio.npnet.shape_encoder import ShapeEncoder
+
+__all__ = ["ShapeClassifier", "ShapeEncoder", "position_code"]

@@ -1,0 +1,100 @@
+"""What the numba kernels share: compilation, threads and padded buffers."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio.kernels.simd import LANES, inlined, load, splat, store
+
+# A task is worth a thread's wake-up from about this many lane operations, and stays
+# short enough to be interrupted up to the second number.
+_SMALLEST_TASK = 1 << 19
+_LARGEST_TASK = 1 << 28
+_TASKS_PER_THREAD = 16
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """Compile on first use, keep the result on disk, and run without the interpreter lock."""
+    return numba.njit(function, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # numba's own threads would kill a forked child and reset torch's thread count.
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="pcstudio")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run(function: Any, items: int, cost: int, *arguments: Any) -> None:
+    """Call `function(first, last, *arguments)` over `items` items of about `cost` operations each."""
+    values = [value.numpy() if isinstance(value, Tensor) else value for value in arguments]
+    threads = torch.get_num_threads()
+    share = items * cost if threads == 1 else max(items * cost // (threads * _TASKS_PER_THREAD), _SMALLEST_TASK)
+    step = max(1, min(share, _LARGEST_TASK) // cost)
+    starts = iter(range(0, items, step))
+
+    def work() -> None:
+        for first in starts:
+            function(first, min(first + step, items), *values)
+
+    helpers = [_pool().submit(work) for _ in range(min(threads, -(-items // step)) - 1)]
+    try:
+        work()
+    finally:
+        for _ in starts:  # after an interrupt, leave the helpers nothing to take
+            pass
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def empty(*shape: int) -> Tensor:
+    """A float32 tensor with room behind it, so that a full-width load may start at its last element."""
+    size = int(np.prod(shape))
+    buffer = np.empty(size + LANES, np.float32)  # NumPy asks for huge pages, which fault far less often
+    buffer[size:] = 0
+    return torch.from_numpy(buffer)[:size].view(shape)
+
+
+def padded(values: Tensor) -> Tensor:
+    """`values` itself if it has the room that `empty` leaves, else a copy that does."""
+    if values.untyped_storage().nbytes() >= 4 * (values.storage_offset() + values.numel() + LANES):
+        return values
+    return empty(*values.shape).copy_(values)
+
+
+@inlined
+def round_up(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple
+
+
+@inlined
+def fill(array: np.ndarray, first: int, last: int, value: float) -> None:
+    for offset in range(first, last, LANES):
+        store(array, offset, splat(value), last - offset)
+
+
+@inlined
+def split_axes(points: np.ndarray, cloud: int, axes: np.ndarray) -> None:
+    """Copy one of the (B, N, 3) clouds into the rows of `axes`, (3, N or more)."""
+    for point in range(points.shape[1]):
+        for axis in range(3):
+            axes[axis, point] = points[cloud, point, axis]
+
+
+@inlined
+def squared_distances(axes: np.ndarray, offset: int, x: float, y: float, z: float) -> Any:
+    """From (x, y, z) to sixteen points. No step is fused, so that every backend rounds alike and ties agree."""
+    width = axes.shape[1]
+    dx, dy, dz = load(axes, offset) - x, load(axes, width + offset) - y, load(axes, 2 * width + offset) - z
+    return dx * dx + dy * dy + dz * dz

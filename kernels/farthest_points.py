@@ -1,0 +1,70 @@
+"""Farthest-point sampling: (B, N, 3) points give (B, count) int32 indices.
+
+It starts at index 0, never repeats an index, and gives ties to the lower one.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio.kernels.cpu import fill, kernel, round_up, run, split_axes, squared_distances
+from pcstudio.kernels.cuda import THREADS, Kernel, held_for, launch
+from pcstudio.kernels.reference import squared_length, take
+from pcstudio.kernels.simd import LANES, largest, load, lowest_bit, mask_at_most, maximum, minimum, splat, store
+
+_TAKEN = -1.0
+_MOST_HELD = 16
+
+
+def reference(points: Tensor, count: int) -> Tensor:
+    nearest = torch.full(points.shape[:2], math.inf, device=points.device)
+    chosen = [torch.zeros(len(points), 1, dtype=torch.long, device=points.device)]
+    while len(chosen) < count:
+        nearest = torch.minimum(nearest, squared_length(points - take(points, chosen[-1])))
+        chosen.append(nearest.scatter_(1, chosen[-1], _TAKEN).argmax(1, keepdim=True))
+    return torch.cat(chosen, 1).int()
+
+
+def cpu(points: Tensor, count: int) -> Tensor:
+    chosen = torch.empty(len(points), count, dtype=torch.int32)
+    run(_sample, len(points), count * points.shape[1], points, chosen)
+    return chosen
+
+
+def cuda(points: Tensor, count: int) -> Tensor:
+    clouds, size, _ = points.shape
+    held = held_for(size, THREADS, _MOST_HELD)
+    chosen = points.new_empty((clouds, count), dtype=torch.int32)
+    spilled = points.new_empty((clouds, max(0, size - held * THREADS)))
+    launch(Kernel("farthest_points", "farthest_points", held), clouds, points, size, count, spilled, chosen)
+    return chosen
+
+
+@kernel
+def _sample(first: int, last: int, points: np.ndarray, chosen: np.ndarray) -> None:
+    size = points.shape[1]
+    width = round_up(size, LANES)
+    axes = np.zeros((3, width), np.float32)
+    nearest = np.empty(width, np.float32)
+    for cloud in range(first, last):
+        split_axes(points, cloud, axes)
+        fill(nearest, 0, size, math.inf)
+        fill(nearest, size, width, _TAKEN)
+        pick = chosen[cloud, 0] = 0
+        for step in range(1, chosen.shape[1]):
+            nearest[pick] = _TAKEN
+            x, y, z = axes[0, pick], axes[1, pick], axes[2, pick]
+            best = splat(_TAKEN)
+            for offset in range(0, width, LANES):
+                closer = minimum(load(nearest, offset), squared_distances(axes, offset, x, y, z))
+                store(nearest, offset, closer, LANES)
+                best = maximum(best, closer)
+            farthest = largest(best)
+            for offset in range(0, width, LANES):
+                found = mask_at_most(farthest, load(nearest, offset))
+                if found:
+                    pick = offset + lowest_bit(found)
+                    break
+            chosen[cloud, step] = pick

@@ -1,0 +1,81 @@
+"""One NPNet stage: statistics, position code, modulation and pooling.
+
+Takes (B, N, 3) points with (B, N, C) features, (B, S) centres and their (B, S, K) neighbours, and gives
+(B, S, 2C) features. The kernels never build a (B, S, K, C) tensor: one pass sums each centre's statistics,
+a small one turns them into the cloud's scales, and a last one does the rest in registers.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pcstudio.kernels import stage_cpu
+from pcstudio.kernels.code import Code, table
+from pcstudio.kernels.cpu import empty, padded, run
+from pcstudio.kernels.cuda import THREADS, WARP, Kernel, blocks_for, launch
+from pcstudio.kernels.reference import PIECE, sample_std, take
+from pcstudio.kernels.simd import LANES
+
+# As in stage.cu.
+_CHANNELS_PER_THREAD = 4
+_MOST_CENTRES_PER_BLOCK = 16
+
+
+def reference(
+    points: Tensor,
+    features: Tensor,
+    centres: Tensor,
+    near: Tensor,
+    code: Callable[[Tensor, int], Tensor],
+    centred: bool,
+) -> Tensor:
+    def standardised(values: Tensor, channels: int) -> Tensor:
+        std = sample_std(values.reshape(len(values), -1, channels))
+        return values / std.clamp(min=stage_cpu.STD_FLOOR)[:, None, None]
+
+    def pooled(points: Tensor, features: Tensor, centres: Tensor, near: Tensor) -> Tensor:
+        offsets = standardised(take(points, near) - take(points, centres)[:, :, None], 1)  # (B, S, K, 3)
+        around, own = take(features, near), take(features, centres)[:, :, None]
+        relative = standardised(around - own, 1) if centred else standardised(around, around.shape[-1])
+        h = torch.cat([relative, own.expand_as(relative)], -1)  # (B, S, K, 2C)
+        p = code(offsets.flatten(1, 2), h.shape[-1]).view_as(h)
+        modulated = (h + p) * p
+        return torch.nn.functional.gelu(modulated.amax(2) + modulated.mean(2))
+
+    clouds = max(1, PIECE // (2 * near[0].numel() * features.shape[2]))
+    pieces = zip(*(values.split(clouds) for values in (points, features, centres, near)), strict=True)
+    return torch.cat([pooled(*piece) for piece in pieces])
+
+
+def cpu(points: Tensor, features: Tensor, centres: Tensor, near: Tensor, code: Code, centred: bool) -> Tensor:
+    (clouds, count, k), width = near.shape, features.shape[2]
+    frequency, shift, groups, _ = table(code.channels, 2 * width, width, LANES, False, points.device)
+    sums, scales = empty(clouds, count, 2, 3 + width), empty(clouds, 3 + width)
+    out = empty(clouds, count, 2 * width)
+    inputs = (points, padded(features), centres, near, centred)
+    run(stage_cpu.sum_statistics, clouds * count, 3 * k * width, *inputs, sums)
+    run(stage_cpu.find_scales, clouds, 10 * count * width, sums, k, centred, code.rule, scales)
+    run(stage_cpu.pool, clouds * count, 20 * k * width, *inputs, scales, frequency, shift, groups, out)
+    return out
+
+
+def cuda(points: Tensor, features: Tensor, centres: Tensor, near: Tensor, code: Code, centred: bool) -> Tensor:
+    (clouds, count, k), (_, size, width) = near.shape, features.shape
+    frequency, shift, groups, leading = table(
+        code.channels, 2 * width, width, _CHANNELS_PER_THREAD, True, points.device
+    )
+    sums, scales = points.new_empty((clouds, count, 2, 3 + width)), points.new_empty((clouds, 3 + width))
+    out = points.new_empty((clouds, count, 2 * width))
+    inputs = (points, features, centres, near, size, width, count, k, int(centred))
+
+    threads_per_centre = 1 + blocks_for(width, _CHANNELS_PER_THREAD)
+    launch(Kernel("stage", "sum_statistics"), clouds * blocks_for(count * threads_per_centre), *inputs, sums)
+    launch(Kernel("stage", "find_scales"), clouds, sums, width, count, k, int(centred), *code.rule, scales)
+
+    per_block = min(max(THREADS // len(groups), 1), _MOST_CENTRES_PER_BLOCK)
+    threads = min(WARP * blocks_for(per_block * len(groups), WARP), THREADS)
+    blocks = clouds * blocks_for(count, per_block) * blocks_for(len(groups))
+    layout = (frequency, shift, groups, len(groups), leading, per_block)
+    launch(Kernel("stage", "pool"), blocks, *inputs, scales, *layout, out, threads=threads)
+    return out

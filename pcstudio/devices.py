@@ -1,0 +1,85 @@
+"""Which device holds the data, and which backend computes on it."""
+
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+
+BACKENDS = ("reference", "cpu", "cuda")
+Device = str | torch.device | None
+
+_chosen: ContextVar[str | None] = ContextVar("backend", default=None)
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Run this thread's operators on "reference" (plain torch), "cpu" (numba) or "cuda" (CuPy)."""
+    if name not in BACKENDS:
+        raise ValueError(f"backend must be one of {BACKENDS}, got {name!r}")
+    token = _chosen.set(name)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def backend_for(device: torch.device) -> str:
+    """The backend that operators use for tensors on `device`."""
+    chosen = _chosen.get()
+    if chosen == "cpu" and device.type != "cpu":
+        raise ValueError(f"the cpu backend needs tensors on the CPU, got them on {device}")
+    if chosen:
+        return chosen
+    if device.type == "cuda" and _has_cupy():
+        return "cuda"
+    return "cpu" if device.type == "cpu" else "reference"
+
+
+def resolve(device: Device) -> torch.device:
+    """An estimator's `device` option as a device. None means the GPU if there is one."""
+    if device is None:
+        device = "cuda" if _chosen.get() != "cpu" and _has_gpu() else "cpu"
+    if str(device).partition(":")[0] not in ("cpu", "cuda"):
+        raise ValueError(f'device must be "cpu", "cuda" or "cuda:N", got {device!r}')
+    found = torch.device(device)
+    if found.type == "cpu":
+        return torch.device("cpu")
+    if (found.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device={device!r}, but torch sees {torch.cuda.device_count()} GPUs")
+    return torch.device("cuda", torch.cuda.current_device() if found.index is None else found.index)
+
+
+def memory_budget(device: torch.device) -> int:
+    """Bytes of working memory for one chunk: a CPU gains from its cache, a GPU from width."""
+    return 1 << (30 if device.type == "cuda" else 26)
+
+
+@cache
+def _has_gpu() -> bool:
+    if torch.cuda.is_available():
+        return True
+    if shutil.which("nvidia-smi") and not torch.cuda.device_count():
+        warnings.warn(
+            f"This machine has an NVIDIA driver, but torch {torch.__version__} sees no GPU, so pcstudio runs on the "
+            'CPU. Install a CUDA build of torch, or pass device="cpu" to silence this.',
+            stacklevel=4,
+        )
+    return False
+
+
+@cache
+def _has_cupy() -> bool:
+    if find_spec("cupy"):
+        return True
+    major = (torch.version.cuda or "13").partition(".")[0]
+    warnings.warn(
+        "CuPy is missing, so the GPU runs the plain-torch operators, which are far slower than the fused ones. "
+        f'Install it with: pip install "cupy-cuda{major}x[ctk]"',
+        stacklevel=4,
+    )
+    return False

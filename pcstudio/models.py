@@ -1,0 +1,31 @@
+"""Opening saved models. This is the one place that knows every estimator."""
+
+from typing import Any
+
+from pcstudio import npnet
+from pcstudio.devices import Device
+from pcstudio.io import container
+from pcstudio.paths import PathLike
+
+KINDS: dict[str, Any] = {
+    "npnet.ShapeEncoder": npnet.ShapeEncoder,
+    "npnet.ShapeClassifier": npnet.ShapeClassifier,
+}
+
+
+def load(path: PathLike, *, device: Device = None) -> Any:
+    """The estimator that `model.save(path)` wrote, on `device`; by default the GPU if there is one."""
+
+    def rebuild(record: dict[str, Any]) -> Any:
+        options = {
+            name: rebuild(value) if isinstance(value, dict) else value for name, value in record["options"].items()
+        }
+        return KINDS[record["kind"]](**options)._restore(record["state"], rebuild)
+
+    record = container.load(path)
+    if str(record.get("kind")) not in KINDS:
+        raise ValueError(f"{path} holds a {record.get('kind')!r}, which this pcstudio does not know; upgrade pcstudio")
+    try:
+        return rebuild(record).set_params(device=device)
+    except (KeyError, TypeError, IndexError, AttributeError, ValueError) as error:
+        raise ValueError(f"{path} is a damaged pcstudio model: {error!r}") from error

@@ -1,0 +1,39 @@
+"""Approximate nearest rows of a large bank, through Faiss."""
+
+import math
+
+import torch
+from torch import Tensor
+
+CANDIDATES = 128  # rows that vote for a query; γ leaves the others next to no weight
+_PROBED_LISTS = 12
+_ROWS_PER_LIST_TO_TRAIN = 40
+
+
+class Index:
+    """An inverted file of 8-bit rows: a query looks only at the few cells nearest to it."""
+
+    def __init__(self, rows: Tensor, seed: int) -> None:
+        try:
+            import faiss
+        except ImportError as error:
+            raise ImportError("approximate=True needs Faiss; install it with: pip install faiss-cpu") from error
+        count, width = rows.shape
+        lists = max(1, min(round(math.sqrt(count)), count // _ROWS_PER_LIST_TO_TRAIN))
+        self.index = faiss.IndexIVFScalarQuantizer(
+            faiss.IndexFlatL2(width), width, lists, faiss.ScalarQuantizer.QT_8bit
+        )
+        self.index.cp.seed, self.index.cp.min_points_per_centroid = seed, 1
+        self.index.nprobe = _PROBED_LISTS
+        self.index.train(_numpy(rows[:: max(1, count // (lists * _ROWS_PER_LIST_TO_TRAIN))]))
+        for piece in rows.split(4096):
+            self.index.add(_numpy(piece))
+
+    def search(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Indices and squared distances, nearest first; -1 and infinity where the cells held too few rows."""
+        squared, indices = (torch.from_numpy(x).to(queries.device) for x in self.index.search(_numpy(queries), count))
+        return indices, squared.masked_fill_(indices < 0, torch.inf)
+
+
+def _numpy(rows: Tensor) -> object:
+    return rows.float().cpu().contiguous().numpy()

@@ -1,0 +1,89 @@
+"""What the shape and point encoders share: options, presets and the way from shapes to skeletons."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from sklearn.base import TransformerMixin
+from torch import Tensor
+
+from pcstudio import checks, devices
+from pcstudio.estimator import Estimator
+from pcstudio.npnet.codes import CodeFunction, position_code
+from pcstudio.npnet.levels import Skeleton
+from pcstudio.npnet.sampling import resampled
+from pcstudio.npnet.shapes import Shapes
+from pcstudio.ops import AnyCode
+
+MOST_POINTS = 1 << 18
+MOST_CHANNELS = 1 << 16
+MOST_STAGES = 12
+_MOST_BYTES_PER_SHAPE = 1 << 32
+_SURFACE_SAMPLES_PER_POINT = 8
+
+
+class Encoder(TransformerMixin, Estimator, auto_wrap_output_keys=None):
+    PRESETS: ClassVar[Mapping[str, Mapping[str, Any]]]
+
+    dim: int
+    k: int
+    stages: int
+    sigma0: float
+    fixed_sigma: float | None
+    fixed_blend: float | None
+    code: str | CodeFunction
+    points: int
+    normalize: bool
+    centred: bool
+
+    @classmethod
+    def preset(cls, name: str, **overrides: Any) -> Self:
+        """The published settings of a method, by a name in `PRESETS`."""
+        checks.one_of("preset", name, cls.PRESETS)
+        return cls(**{**cls.PRESETS[name], **overrides})
+
+    def fit(self, shapes: Any = None, labels: Any = None) -> Self:
+        """Check the options. An encoder learns nothing, so `transform` works without this."""
+        self.check()
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
+
+    def check(self) -> None:
+        checks.whole("dim", self.dim)
+        checks.whole("k", self.k)
+        checks.whole("stages", self.stages, most=MOST_STAGES)
+        checks.whole("points", self.points, most=MOST_POINTS)
+        checks.one_of("normalize", self.normalize, (True, False))
+        checks.one_of("centred", self.centred, (True, False))
+        self.position_code()
+        if self.dim << self.stages > MOST_CHANNELS:
+            raise ValueError(f"dim·2**stages may be at most {MOST_CHANNELS:,}, got {self.dim << self.stages:,}")
+        if self.bytes_per_shape() > _MOST_BYTES_PER_SHAPE:
+            raise ValueError(f"one shape would need {self.bytes_per_shape() / 2**30:.0f} GiB; lower points, k or dim")
+
+    def position_code(self) -> AnyCode:
+        return position_code(self.code, sigma0=self.sigma0, fixed_sigma=self.fixed_sigma, fixed_blend=self.fixed_blend)
+
+    def bytes_per_shape(self) -> int:
+        """About the working memory that one shape takes."""
+        points = int(self.points)
+        return 4 * points * (min(int(self.k), points) + (int(self.stages) + 2) * int(self.dim) + 40)
+
+    def chunks(self, count: int) -> Iterator[range]:
+        """Ranges of shapes that fit the device's memory budget together."""
+        step = max(1, devices.memory_budget(devices.resolve(self.device)) // self.bytes_per_shape())
+        return (range(first, min(first + step, count)) for first in range(0, count, step))
+
+    def sampled(self, shapes: Shapes, indices: Sequence[int]) -> Tensor:
+        """These shapes with `points` points each: (B, points, 3) float64, in their own units."""
+        runs = shapes.runs(indices, devices.resolve(self.device), _SURFACE_SAMPLES_PER_POINT * self.points)
+        batches = [resampled(run, self.points) for run in runs]
+        return batches[0] if len(batches) == 1 else torch.cat(batches)
+
+    def features(self, skeleton: Skeleton) -> list[Tensor]:
+        """The features of the input and of each stage's centres: (B, N, dim·2**level) for each level."""
+        return skeleton.features(self.position_code(), self.dim, self.stages, self.centred)

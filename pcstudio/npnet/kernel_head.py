@@ -1,0 +1,156 @@
+"""The default head: ridge regression onto one-hot labels with K(a, b) = exp(−‖a − b‖/median distance).
+
+It is solved in closed form: exactly for a few thousand rows, and beyond that on Nyström landmarks, with the
+normal equations summed chunk by chunk. Both forms give leave-one-out scores without refitting.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pcstudio.npnet.calibration import Calibration, answerable
+from pcstudio.npnet.space import Space, pieces, squared_distances
+from pcstudio.progress import progress
+
+LANDMARKS = 4096
+_UNCALIBRATED = Calibration(8.0)  # for when no class has a second example
+_JITTER = 1e-3
+_GRAM_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class KernelHead:
+    space: Space
+    rows: Tensor  # (L, D): the landmarks, in `space`
+    bandwidth: float
+    weights: Tensor  # (L, classes)
+    calibration: Calibration
+
+    def scores(self, queries: Tensor) -> Tensor:
+        """(Q, classes) for queries in `space`."""
+        parts = pieces(len(queries), len(self.rows), self.rows.device)
+        return torch.cat(
+            [_kernel(squared_distances(queries[p], self.rows), self.bandwidth) @ self.weights for p in parts]
+        )
+
+    def calibrated(self, left_out: Tensor, labels: Tensor, groups: Tensor) -> "KernelHead":
+        usable = answerable(labels, groups)
+        return replace(self, calibration=self.calibration.fitted(left_out[usable], labels[usable]))
+
+
+def fit_exactly(
+    space: Space, rows: Tensor, labels: Tensor, classes: int, groups: Tensor, penalty: float
+) -> tuple[KernelHead, Tensor]:
+    """A head on all of `rows`, and the scores of each with its group left out."""
+    with progress("Solving the kernel head", 3) as advance:
+        gram, bandwidth = _own_kernel(rows)
+        advance(1)
+        factor = _cholesky(gram, penalty)
+        del gram
+        advance(1)
+        inverse = torch.cholesky_inverse(factor)
+        advance(1)
+    targets = _one_hot(labels, classes)
+    weights = inverse @ targets
+    left_out = targets.clone()
+    for members in _group_batches(groups, len(rows)):
+        left_out[members] -= torch.linalg.solve(inverse[members[:, :, None], members[:, None]], weights[members])
+    head = KernelHead(space, rows, bandwidth, weights.float(), _UNCALIBRATED)
+    return head.calibrated(left_out, labels, groups), left_out
+
+
+class LandmarkFit:
+    """The head for any number of rows, in memory that depends only on the landmarks: `add` rows, then `solve`."""
+
+    def __init__(self, space: Space, landmarks: Tensor, classes: int, penalty: float) -> None:
+        self.space, self.landmarks, self.classes = space, landmarks, classes
+        gram, self.bandwidth = _own_kernel(landmarks)
+        self.normal = gram.mul_(penalty)  # only its lower triangle is kept up
+        self.jitter = _JITTER * penalty
+        self.moments = self.normal.new_zeros(len(landmarks), classes)
+
+    def add(self, rows: Tensor, labels: Tensor) -> None:
+        """Take in training rows, given in `space`."""
+        for part in pieces(len(rows), len(self.landmarks), rows.device):
+            basis = self._basis(rows[part])
+            self.moments.addmm_(basis.T, _one_hot(labels[part], self.classes))
+            for first in range(0, len(self.landmarks), _GRAM_BLOCK):
+                last = first + _GRAM_BLOCK
+                self.normal[first:last, :last].addmm_(basis[:, first:last].T, basis[:, :last])
+
+    def solve(self, rows: Tensor, labels: Tensor, groups: Tensor) -> tuple[KernelHead, Tensor]:
+        """The head, calibrated on these whole groups of the rows added, and their scores when left out."""
+        factor = _cholesky(self.normal, self.jitter)
+        weights = torch.cholesky_solve(self.moments, factor)
+        left_out = _one_hot(labels, self.classes)
+        with progress("Scoring left-out rows", len(rows)) as advance:
+            for members in _group_batches(groups, len(self.landmarks)):
+                basis = self._basis(rows[members.flatten()])
+                errors = left_out[members] - (basis @ weights).unflatten(0, members.shape)
+                whitened = torch.linalg.solve_triangular(factor, basis.T, upper=False).T.unflatten(0, members.shape)
+                left_out[members] -= _without_own_influence(whitened, errors)
+                advance(members.numel())
+        head = KernelHead(self.space, self.landmarks, self.bandwidth, weights.float(), _UNCALIBRATED)
+        return head.calibrated(left_out, labels, groups), left_out
+
+    def _basis(self, rows: Tensor) -> Tensor:
+        return _kernel(squared_distances(rows, self.landmarks), self.bandwidth).double()
+
+
+def spread_over_classes(labels: Tensor, count: int, seed: int) -> Tensor:
+    """`count` random rows, with each class's share growing as the root of its size, so that none is missed."""
+    labels = labels.cpu()
+    sizes = torch.bincount(labels)
+    shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    order = shuffled[labels[shuffled].argsort(stable=True)]
+    rank = torch.arange(len(labels)) - (sizes.cumsum(0) - sizes)[labels[order]]
+    return order[(rank / sizes[labels[order]].sqrt()).argsort(stable=True)[:count]].sort().values
+
+
+def _kernel(squared: Tensor, bandwidth: float) -> Tensor:
+    return squared.sqrt_().mul_(-1 / bandwidth).clamp_(min=-60).exp_()
+
+
+def _own_kernel(rows: Tensor) -> tuple[Tensor, float]:
+    """The rows' float64 kernel matrix, and the median distance between them."""
+    squared = squared_distances(rows, rows).fill_diagonal_(0)
+    # Rows are picked by their own content, so that the order of the training set does not matter.
+    sample = squared[squared.amax(1).argsort()[:: 1 + len(rows) // 256]]
+    apart = sample[sample > 0]
+    bandwidth = apart.median().sqrt().item() if len(apart) else 1.0
+    return _kernel(squared, bandwidth).double(), bandwidth
+
+
+def _cholesky(matrix: Tensor, ridge: float) -> Tensor:
+    """The factor of matrix + ridge·I, which it adds in place. Rounding among near-duplicates can need more."""
+    while True:
+        matrix.diagonal().add_(ridge)
+        factor, failed = torch.linalg.cholesky_ex(matrix)
+        if not failed:
+            return factor
+        if not matrix.isfinite().all():
+            raise ValueError("the descriptors are too large to compare; normalize the shapes")
+        ridge *= 4
+
+
+def _one_hot(labels: Tensor, classes: int) -> Tensor:
+    return torch.nn.functional.one_hot(labels, classes).double()
+
+
+def _group_batches(groups: Tensor, width: int) -> Iterator[Tensor]:
+    """(G, size) row numbers of whole groups of one size, few enough to hold `width` values for each row."""
+    order, sizes = groups.argsort(stable=True), torch.bincount(groups)
+    for size in sizes[sizes > 0].unique().tolist():
+        members = order[sizes[groups[order]] == size].view(-1, size)
+        yield from members.split(max(1, (1 << 22) // (size * width)))
+
+
+def _without_own_influence(whitened: Tensor, errors: Tensor) -> Tensor:
+    """(I − V·Vᵀ)⁻¹·errors for each group's (size, L) block V of the hat matrix's root, by the smaller system."""
+    _, size, landmarks = whitened.shape
+    identity = torch.eye(min(size, landmarks), dtype=whitened.dtype, device=whitened.device)
+    if size <= landmarks:
+        return torch.linalg.solve(identity - whitened @ whitened.mT, errors)
+    return errors + whitened @ torch.linalg.solve(identity - whitened.mT @ whitened, whitened.mT @ errors)

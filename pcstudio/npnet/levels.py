@@ -1,0 +1,56 @@
+"""NPNet's pyramid: which points each stage keeps and groups, and the features that it gives them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pcstudio.kernels.reference import take
+from pcstudio.npnet.sampling import Frame, canonical_order, snapped
+from pcstudio.ops import AnyCode, unchecked
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """The geometry of a batch of shapes. It does not depend on the code or its width, so sweeps reuse it."""
+
+    frame: Frame
+    points: list[Tensor]  # for each level, the input first: (B, N, 3)
+    grid: list[Tensor]  # the same points, as neighbour searches see them
+    centres: list[Tensor]  # for each stage: (B, S) rows of the level before
+    near: list[Tensor]  # for each stage: (B, S, K) rows of the level before
+
+    @classmethod
+    def build(cls, shapes: Tensor, *, k: int, stages: int, normalize: bool) -> "Skeleton":
+        """From (B, N, 3) float64 shapes."""
+        frame = Frame.around(shapes)
+        placed = frame.place(shapes, normalize)
+        if normalize:
+            placed = take(placed, canonical_order(placed))
+        points = placed.float()
+        grid = snapped(placed).float() if normalize else points
+
+        sizes = [max(1, shapes.shape[1] >> stage) for stage in range(1, stages + 1)]
+        order = unchecked.farthest_points(grid, sizes[0])
+        # Farthest-point order is nested, so each later stage keeps the first half of the one before.
+        rows = torch.arange(sizes[0], dtype=torch.int32, device=shapes.device).expand(len(shapes), -1)
+        centres = [order] + [rows[:, :size] for size in sizes[1:]]
+        levels, grids = (
+            [whole] + [kept[:, :size].contiguous() for size in sizes]
+            for whole, kept in ((points, take(points, order)), (grid, take(grid, order)))
+        )
+        near = [
+            unchecked.knn(coarse, fine, min(k, fine.shape[1])) for fine, coarse in zip(grids, grids[1:], strict=False)
+        ]
+        return cls(frame, levels, grids, centres, near)
+
+    def __len__(self) -> int:
+        return len(self.points[0])
+
+    def features(self, code: AnyCode, dim: int, stages: int, centred: bool) -> list[Tensor]:
+        """For the input and each of the first `stages` levels: (B, N, dim·2**level)."""
+        features = [unchecked.embed(self.points[0], self.points[0], code, dim)]
+        for stage in range(stages):
+            grouping = (self.centres[stage], self.near[stage])
+            features.append(unchecked.stage(self.points[stage], features[-1], *grouping, code, centred))
+        return features

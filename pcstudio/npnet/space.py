@@ -1,0 +1,90 @@
+"""The space in which a head compares descriptors, and distances in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pcstudio.devices import memory_budget
+
+# A matrix product leaves this much rounding in a squared distance, relative to the rows' squared lengths.
+_ROUNDING = 4e-6
+_SMALLEST_STD = 1e-3  # of the mean over channels, so that one nearly constant channel cannot drown the rest
+_LARGEST = 6e4  # fits half precision
+
+
+@dataclass(frozen=True)
+class Space:
+    """Descriptors are made unit length if `unit`, then shifted, scaled, and projected if there is a `basis`."""
+
+    unit: bool
+    mean: Tensor  # (D,)
+    scale: Tensor  # (D,)
+    basis: Tensor | None = None  # (D, components)
+
+    @classmethod
+    def cosine(cls, descriptors: Tensor) -> "Space":
+        """Where cosine = 1 − distance²/2. The shift keeps cosines near 1 apart in float32."""
+        mean = _unit(descriptors).mean(0)
+        return cls(True, mean, torch.ones_like(mean))
+
+    @classmethod
+    def standard(cls, descriptors: Tensor, components: int | None = None) -> "Space":
+        """Where each channel has variance 1; optionally only the strongest principal components of that."""
+        mean = descriptors.mean(0)
+        variance = sum((piece - mean).double().square().sum(0) for piece in descriptors.split(512)) / len(descriptors)
+        std = torch.as_tensor(variance).sqrt().float()
+        floor = max(_SMALLEST_STD * std.median().item(), 1e-5 * mean.abs().mean().item(), 1e-30)
+        space = cls(False, mean, 1 / std.clamp(min=floor))
+        if components is None or components >= len(mean):
+            return space
+        rows = space(descriptors)
+        return replace(
+            space, basis=torch.linalg.eigh((rows.T @ rows).double())[1][:, -components:].float().contiguous()
+        )
+
+    def __call__(self, descriptors: Tensor) -> Tensor:
+        rows = (
+            ((_unit(descriptors) if self.unit else descriptors) - self.mean)
+            .mul_(self.scale)
+            .clamp_(-_LARGEST, _LARGEST)
+        )
+        return rows if self.basis is None else rows @ self.basis
+
+    def descriptors(self, rows: Tensor) -> Tensor:
+        """The way back, up to length if `unit`."""
+        assert self.basis is None
+        return rows.float() / self.scale + self.mean
+
+
+def _unit(descriptors: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(descriptors / descriptors.abs().amax(1, keepdim=True).clamp(min=1e-30), dim=1)
+
+
+def pieces(count: int, width: int, device: torch.device) -> Iterator[slice]:
+    """Slices of `count` rows, few enough that `width` float64 values for each fit the memory budget."""
+    step = max(64, memory_budget(device) // (16 * width))
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+def squared_distances(queries: Tensor, rows: Tensor) -> Tensor:
+    """(Q, R) float32. Equal rows come out at exactly zero, whatever the batch."""
+    if rows.dtype != torch.float32:  # widened piece by piece, or half precision would save no memory
+        return torch.cat([squared_distances(queries, piece.float()) for piece in rows.split(2048)], 1)
+    queries = queries.float()
+    lengths = [torch.linalg.vector_norm(x, dim=1).square_().mul_(1 - _ROUNDING) for x in (queries, rows)]
+    return (lengths[0][:, None] + lengths[1]).addmm_(queries, rows.T, alpha=-2).clamp_(min=0)
+
+
+def nearest(queries: Tensor, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Indices of each query's `count` nearest rows and the distances to them, nearest first."""
+    found = []
+    for piece in pieces(len(queries), len(rows), rows.device):
+        squared = squared_distances(queries[piece], rows)
+        # Distances order as their bit patterns do; the index in the low bits settles ties.
+        keys = squared.view(torch.int32).long() << 32 | torch.arange(len(rows), device=rows.device)
+        indices = keys.topk(min(count, len(rows)), largest=False).indices
+        found.append((indices, squared.gather(1, indices).sqrt()))
+    indices, distances = (torch.cat(parts) for parts in zip(*found, strict=True))
+    return indices, distances

@@ -1,0 +1,246 @@
+"""The checked entry to every kernel.
+
+Clouds come as (N, 3), (B, N, 3), or packed as (ΣN, 3) with `lengths`; indices into packed clouds count rows
+of the packed array. Results are tensors on the input's device, without gradients. Ties go to the lower index.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from pcstudio import checks
+from pcstudio.cloud import whole_numbers
+from pcstudio.devices import backend_for
+from pcstudio.kernels import embed as _embed
+from pcstudio.kernels import farthest_points as _farthest_points
+from pcstudio.kernels import interpolate as _interpolate
+from pcstudio.kernels import knn as _knn
+from pcstudio.kernels import stage as _stage
+from pcstudio.kernels import summarize as _summarize
+from pcstudio.kernels.code import Code
+from pcstudio.kernels.reference import squared_length, take
+
+__all__ = ["Neighbors", "farthest_points", "knn", "stage"]
+
+AnyCode = Code | Callable[[Tensor, int], Tensor]
+
+LARGEST_COORDINATE = 1e15  # sums of squared distances must fit float32
+_MOST_VALUES = 2**31 - 1  # in one cloud's array, as the kernels index it with 32 bits
+_MOST_RESULTS = 2**31
+
+
+class Neighbors(NamedTuple):
+    """Nearest first. Distances are Euclidean, not squared. An empty slot holds -1 and infinity."""
+
+    indices: Any
+    distances: Any
+
+
+def farthest_points(points: ArrayLike, count: int, *, lengths: ArrayLike | None = None) -> Tensor:
+    """Indices of `count` points of each cloud, from its first on, each the farthest from those before it.
+
+    Returns (count,) for one cloud, else (B, count). No index repeats, even where points do.
+    """
+    clouds = _Clouds("points", points, lengths)
+    count = checks.whole("count", count)
+    for index, size in enumerate(clouds.sizes):
+        if size < count:
+            raise ValueError(f"cannot sample {count} points from cloud {index}, which has {size}")
+    chosen = clouds.rows.new_empty((len(clouds.sizes), count), dtype=torch.long)
+    for members in _alike(clouds.sizes):
+        (batch,) = _recentred(clouds.batch(members))
+        chosen[members] = unchecked.farthest_points(batch, count) + clouds.offsets(members)[:, None]
+    return chosen[0] if clouds.single else chosen
+
+
+def knn(
+    queries: ArrayLike,
+    points: ArrayLike,
+    k: int,
+    *,
+    lengths: ArrayLike | None = None,
+    query_lengths: ArrayLike | None = None,
+) -> Neighbors:
+    """Each query's `k` nearest points in its own cloud, or all of them if there are fewer.
+
+    Packed queries have the points' `lengths` unless `query_lengths` is given. Both results have the
+    queries' shape, with min(k, N) for the last axis; N is that of the largest cloud.
+    """
+    if lengths is None and query_lengths is not None:
+        raise ValueError("query_lengths needs the points' lengths too")
+    clouds = _Clouds("points", points, lengths)
+    asked = _Clouds("queries", queries, lengths if query_lengths is None else query_lengths, may_be_empty=True)
+    if len(asked.sizes) != len(clouds.sizes):
+        raise ValueError(f"queries come in {len(asked.sizes)} clouds but points in {len(clouds.sizes)}")
+    _same_device(queries=asked.rows, points=clouds.rows)
+    width = min(checks.whole("k", k), max(clouds.sizes))
+    if len(asked.rows) * width > _MOST_RESULTS:
+        raise ValueError(f"{len(asked.rows):,} queries with k={width:,} exceed {_MOST_RESULTS:,} results; split them")
+    indices = clouds.rows.new_full((len(asked.rows), width), -1, dtype=torch.long)
+    distances = torch.full_like(indices, math.inf, dtype=torch.float32)
+    for members in _alike(list(zip(asked.sizes, clouds.sizes, strict=True))):
+        if not asked.sizes[members[0]]:
+            continue
+        batch, centres = _recentred(clouds.batch(members), asked.batch(members))
+        near = unchecked.knn(centres, batch, min(width, batch.shape[1]))
+        squared, order = squared_length(take(batch, near) - centres[:, :, None]).sort(stable=True)
+        rows, found = asked.row_numbers(members), near.shape[2]
+        indices[rows, :found] = near.gather(2, order) + clouds.offsets(members)[:, None, None]
+        distances[rows, :found] = squared.sqrt()
+    return Neighbors(indices.view(*asked.shape[:-1], width), distances.view(*asked.shape[:-1], width))
+
+
+def stage(
+    points: ArrayLike,
+    features: ArrayLike,
+    centres: ArrayLike,
+    neighbors: ArrayLike,
+    code: AnyCode,
+    *,
+    centred: bool = True,
+) -> Tensor:
+    """One fused NPNet stage, from a code such as `npnet.position_code("adaptive")`.
+
+    Takes (B, N, 3) points, their (B, N, C) features, (B, S) indices of centres and (B, S, K) indices of
+    their neighbours; B may be left out of all four. Returns the centres' (B, S, 2C) features.
+    """
+    clouds = _Clouds("points", points, None)
+    given = {"features": as_tensor(features), "centres": as_tensor(centres), "neighbors": as_tensor(neighbors)}
+    _same_device(points=clouds.rows, **given)
+    values, own, near = (value[None] if clouds.single else value for value in given.values())
+    (xyz,) = _recentred(clouds.batch(list(range(len(clouds.sizes)))))
+    ranks_fit = (values.dim(), own.dim(), near.dim()) == (3, 2, 3) and values.numel() and near.numel()
+    if not ranks_fit or values.shape[:2] != xyz.shape[:2] or near.shape[:2] != own.shape or len(own) != len(xyz):
+        got = ", ".join(f"{name} {tuple(value.shape)}" for name, value in given.items())
+        raise ValueError(
+            f"expected features (B, N, C), centres (B, S) and neighbors (B, S, K) for points {clouds.shape}, got {got}"
+        )
+    if 2 * max(values.shape[1], own.shape[1]) * (values.shape[2] + 3) > _MOST_VALUES:
+        raise ValueError(f"a cloud's features may hold at most {_MOST_VALUES // 2:,} values, got {values[0].numel():,}")
+    check_finite(values, lambda cloud: f"features of cloud {cloud}")
+    for name, index in (("centres", own), ("neighbors", near)):
+        if index.is_floating_point() or index.min() < 0 or index.max() >= xyz.shape[1]:
+            raise ValueError(f"{name} must be whole numbers from 0 to {xyz.shape[1] - 1}")
+    out = unchecked.stage(xyz, values.float(), own.int(), near.int(), code, bool(centred))
+    return out[0] if clouds.single else out
+
+
+class unchecked:
+    """The operators for callers that made their own float32 and int32 batches; each is described in `kernels`.
+
+    Checks wait for the device, which would cost a small batch more than its kernels do.
+    """
+
+    @staticmethod
+    def farthest_points(points: Tensor, count: int) -> Tensor:
+        return _run(_farthest_points, points, count)
+
+    @staticmethod
+    def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
+        return _run(_knn, queries, points, k)
+
+    @staticmethod
+    def embed(queries: Tensor, points: Tensor, code: AnyCode, width: int) -> Tensor:
+        return _run(_embed, queries, points, code, width) if isinstance(code, Code) else code(queries, width)
+
+    @staticmethod
+    def stage(points: Tensor, features: Tensor, centres: Tensor, near: Tensor, code: AnyCode, centred: bool) -> Tensor:
+        arguments = (points, features, centres, near, code, centred)
+        return _run(_stage, *arguments) if isinstance(code, Code) else _stage.reference(*arguments)
+
+    @staticmethod
+    def summarize(features: Tensor) -> Tensor:
+        return _run(_summarize, features)
+
+    @staticmethod
+    def interpolate(queries: Tensor, own: Tensor, points: Tensor, features: Tensor, near: Tensor) -> Tensor:
+        return _run(_interpolate, queries, own, points, features, near)
+
+
+def _run(operator: ModuleType, *arguments: Any) -> Tensor:
+    implementation = getattr(operator, backend_for(arguments[0].device))
+    return implementation(*(value.contiguous() if isinstance(value, Tensor) else value for value in arguments))
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A tensor without gradients, sharing memory with `values` where torch can."""
+    if isinstance(values, Tensor):
+        return values.detach()
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiu":
+        raise ValueError(f"expected an array of numbers, got one of type {array.dtype}")
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A"]))
+
+
+def check_finite(batch: Tensor, name: Callable[[int], str]) -> None:
+    """Refuse a (B, N, C) batch that holds NaN, infinity or a huge value. `name(b)` says whose it is."""
+    if not batch.numel() or batch.abs().max().item() <= LARGEST_COORDINATE:
+        return
+    member, row, _ = (~(batch.double().abs() <= LARGEST_COORDINATE)).nonzero()[0].tolist()
+    raise ValueError(
+        f"{name(member)} must be finite (no NaN or infinity) and at most {LARGEST_COORDINATE:g} in size, "
+        f"but row {row} is {batch[member, row, :8].tolist()}"
+    )
+
+
+class _Clouds:
+    """Any of the three layouts, as packed rows and their sizes."""
+
+    def __init__(self, name: str, values: ArrayLike, lengths: ArrayLike | None, may_be_empty: bool = False) -> None:
+        tensor = as_tensor(values)
+        self.name, self.shape, self.packed = name, tuple(tensor.shape), lengths is not None
+        if tensor.dim() not in ((2,) if self.packed else (2, 3)) or tensor.shape[-1] != 3:
+            expected = "(ΣN, 3) when lengths are given" if self.packed else "(N, 3) or (B, N, 3)"
+            raise ValueError(f"{name} must have shape {expected}, got {self.shape}")
+        self.rows = (tensor if tensor.is_floating_point() else tensor.double()).reshape(-1, 3)
+        self.single = tensor.dim() == 2 and not self.packed
+        sizes = np.full(self.shape[:-2] or 1, self.shape[-2]) if lengths is None else whole_numbers(lengths, "lengths")
+        if sizes.ndim != 1 or not len(sizes) or sizes.min() < 0 or sizes.sum() != len(self.rows):
+            raise ValueError(f"{name} has {len(self.rows)} rows, which cannot be clouds of lengths {sizes}")
+        if not may_be_empty and not sizes.min():
+            raise ValueError(f"cloud {sizes.argmin()} of {name} is empty; expected at least one point")
+        if 3 * int(sizes.max()) > _MOST_VALUES:
+            raise ValueError(f"a cloud may hold at most {_MOST_VALUES // 3:,} points, got {sizes.max():,}")
+        self.sizes: list[int] = sizes.tolist()
+        self.starts = torch.from_numpy(sizes.cumsum() - sizes).to(tensor.device)
+
+    def row_numbers(self, members: list[int]) -> Tensor:
+        return self.starts[members, None] + torch.arange(self.sizes[members[0]], device=self.rows.device)
+
+    def offsets(self, members: list[int]) -> Tensor:
+        return self.starts[members] * self.packed
+
+    def batch(self, members: list[int]) -> Tensor:
+        everything = len(members) == len(self.sizes)
+        batch = self.rows.unflatten(0, (len(members), -1)) if everything else self.rows[self.row_numbers(members)]
+        check_finite(batch, lambda member: f"cloud {members[member]} of {self.name}")
+        return batch
+
+
+def _alike(sizes: list[Any]) -> Iterator[list[int]]:
+    """The clouds of each size, which can share a launch."""
+    members = defaultdict(list)
+    for index, size in enumerate(sizes):
+        members[size].append(index)
+    return iter(members.values())
+
+
+def _recentred(*batches: Tensor) -> list[Tensor]:
+    """As float32. float64 first moves to the first batch's median, which no outlier can drag away."""
+    if all(batch.dtype != torch.float64 for batch in batches):
+        return [batch.float() for batch in batches]
+    origin = batches[0][:, :: 1 + batches[0].shape[1] // 256].double().median(1, keepdim=True).values
+    return [(batch - origin).float() for batch in batches]
+
+
+def _same_device(**tensors: Tensor) -> None:
+    if len({tensor.device for tensor in tensors.values()}) > 1:
+        places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
+        raise ValueError(f"expected all inputs on one device, got {places}")
