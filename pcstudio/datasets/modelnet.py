@@ -21,6 +21,8 @@ def has_meshes(classes: int, folder: Path) -> bool:
     present = {path.name for path in subfolders(folder)}
     if not present or not present <= set(MODELNET40):
         return False
+    if not any((folder / name / split).is_dir() for name in present for split in ("train", "test")):
+        return False
     # A partial copy of ModelNet40 may hold only classes that ModelNet10 has too.
     if (present <= set(MODELNET10) and "modelnet40" not in folder.name.lower()) != (classes == 10):
         return False

@@ -26,6 +26,7 @@ _Parsed = tuple[Arrays, list[str]]  # a file's arrays, and the warnings that par
 # Files are cached in batches: few entries to open, and little to redo after a change or an interruption.
 _BATCH = 64
 _WORTH_WORKERS = 24 << 20  # bytes; less is parsed before workers would have started
+_FILE_OVERHEAD = 32 << 10  # opening a file and working out its layout costs as much as parsing this
 _MOST_WORKERS = 8
 _ALIGNMENT = 16
 _AS_QUICK_AS_THE_CACHE = {".bin", ".las", ".npy", ".npz"}
@@ -90,13 +91,20 @@ def _wait_out_tick(changed_ns: int) -> None:
 
 
 def _parse_all(parse: Callable[..., Arrays], paths: list[Path], options: dict) -> Generator[_Parsed, None, None]:
-    if len(paths) == 1 or sum(path.stat().st_size for path in paths) < _WORTH_WORKERS:
-        return (_parse_one(parse, path, options) for path in paths)
+    if len(paths) == 1 or sum(path.stat().st_size + _FILE_OVERHEAD for path in paths) < _WORTH_WORKERS:
+        yield from (_parse_one(parse, path, options) for path in paths)
+        return
     from joblib import Parallel, cpu_count, delayed
 
     # Processes, since text parsers hold the GIL. joblib's need no __main__ guard and work in notebooks.
     pool = Parallel(min(cpu_count(), _MOST_WORKERS), return_as="generator", max_nbytes=None)
-    return pool(delayed(_parse_one)(parse, path, options) for path in paths)
+    results = pool(delayed(_parse_one)(parse, path, options) for path in paths)
+    try:
+        for result in results:  # noqa: UP028 (`yield from` would close it before the handler below)
+            yield result
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # joblib remarks on the tasks that an interruption cancels
+            results.close()
 
 
 def _parse_one(parse: Callable[..., Arrays], path: Path, options: dict) -> _Parsed:

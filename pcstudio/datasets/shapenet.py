@@ -27,6 +27,7 @@ def has_text(folder: Path) -> bool:
 def load_text(folder: Path, *, points: int | None = None) -> Split:
     """The validation shapes join the training set, as in the papers."""
     listed = {}
+    # The official lists overlap. Test comes last, so a shape on both sides is never trained on.
     for split in ("train", "val", "test"):
         with blaming(path := _split_list(folder, split), "a list of shapes"):
             for shape in json.loads(path.read_bytes()):

@@ -119,7 +119,8 @@ def test_resampled_text_serves_both_modelnets(tmp_path):
 
 def test_shapenetpart_text(tmp_path):
     for split in ("train", "val", "test"):
-        write(tmp_path / f"train_test_split/shuffled_{split}_file_list.json", json.dumps([f"x/04379243/{split}"]))
+        listed = [f"x/04379243/{split}", "x/04379243/test"]  # the official lists overlap too
+        write(tmp_path / f"train_test_split/shuffled_{split}_file_list.json", json.dumps(listed))
         write(tmp_path / f"04379243/{split}.txt", "".join(f"0 {n} 0 0 1 0 {47 + n % 3}.000\n" for n in range(30)))
     for points in (None, 10, 40):
         train, test = load(tmp_path, points=points)
