@@ -16,13 +16,13 @@ Legend = dict[str, Any]
 _MAX_CLASSES = 64  # whole numbers with more values than this are a measurement, unless known to be labels
 _MAX_ENTRIES = 40
 _RELATIVE_HEIGHT = "height within each cloud"
-_STABLE_LABELS = 20  # classes numbered below this keep their colour whichever others are present
 
 
 class _Values(NamedTuple):
     kind: str  # "rgb", "labels", "words", "flags" or "scalars"
     title: str
     array: np.ndarray
+    names: Names | None = None  # the data set's own
 
 
 def paint(
@@ -44,7 +44,8 @@ def paint(
     for kind, title in dict.fromkeys(value[:2] for value in values if value.kind != "rgb"):
         members = [index for index, value in enumerate(values) if value[:2] == (kind, title)]
         joined = np.concatenate([colors[index] for index in members])
-        painted, legend = _by_scalar(joined, limits) if kind == "scalars" else _by_label(joined, names)
+        called = values[members[0]].names if names is None else names
+        painted, legend = _by_scalar(joined, limits) if kind == "scalars" else _by_label(joined, called)
         ends = np.cumsum([panels[index].count for index in members])
         for index, part in zip(members, np.split(painted, ends[:-1]), strict=True):
             colors[index] = part
@@ -83,7 +84,7 @@ def _read(panel: Panel, choice: Any, *, named: bool, alone: bool) -> _Values:
         if title in cloud.fields:
             choice = cloud.fields[title]
         elif title == "labels" and cloud.labels is not None:
-            return _Values("labels", "", panel.drawn(cloud.labels))
+            return _Values("labels", "", panel.drawn(cloud.labels), panel.names.get("labels"))
         elif title == "height":
             points = panel.drawn(cloud.points)
             if alone:
@@ -110,8 +111,9 @@ def _read(panel: Panel, choice: Any, *, named: bool, alone: bool) -> _Values:
         return _Values("flags", title, array)
     if array.dtype.kind in "OUST":
         return _Values("words", title, array.astype(str))
+    named = named or title in panel.names
     if array.dtype.kind in "iu" and title != "intensity" and (named or len(np.unique(array)) <= _MAX_CLASSES):
-        return _Values("labels", title, array.astype(np.int64))
+        return _Values("labels", title, array.astype(np.int64), panel.names.get(title))
     return _Values("scalars", title, array)
 
 
@@ -145,12 +147,8 @@ def _by_label(labels: np.ndarray, names: Names | None) -> tuple[np.ndarray, Lege
         order = {word: rank for rank, word in enumerate(dict.fromkeys([*map(str, lookup.values()), *classes]))}
         entries = [[word, label_color(order[word])] for word in classes]
     else:
-        known = sorted(label for label in {*classes, *lookup} if label >= 0)
-        slots = {} if max(known, default=0) < _STABLE_LABELS else {label: rank for rank, label in enumerate(known)}
-        entries = [
-            [str(lookup.get(label, "unlabelled" if label == -1 else label)), label_color(slots.get(label, label))]
-            for label in classes
-        ]
+        # A class's colour depends on its number alone, so truth and prediction can be compared across views.
+        entries = [[str(lookup.get(n, "unlabelled" if n == -1 else n)), label_color(n)] for n in classes]
     colors = rgb(*(color for _, color in entries))[np.searchsorted(present, labels)]
     if len(entries) > _MAX_ENTRIES:
         entries[_MAX_ENTRIES - 1 :] = [[f"and {len(entries) - _MAX_ENTRIES + 1:,} more", "#00000000"]]

@@ -22,7 +22,7 @@ class StaticFigure(Figure):
         raw, packed = io.BytesIO(), io.BytesIO()
         self.savefig(raw, format="png", dpi="figure", facecolor="white", pil_kwargs={"compress_level": 0})
         # A palette makes the picture a third of the size, which keeps notebooks small.
-        Image.open(raw).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(packed, "png")
+        Image.open(raw).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(packed, "png")
         return packed.getvalue()
 
 

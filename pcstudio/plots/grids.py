@@ -67,7 +67,7 @@ def draw_grid(
     marked: Mapping[int, np.ndarray] | None = None,
 ) -> None:
     """Fill a figure or subfigure with the panels, and their legends beneath."""
-    width, height = figure.bbox.size / figure.dpi
+    width, height = figure.bbox.width / figure.dpi, figure.bbox.height / figure.dpi
     # One axes measured in inches, since an axes for each panel takes matplotlib over a second to lay out.
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), autoscale_on=False)
     axes.set_axis_off()

@@ -1,6 +1,6 @@
 """Whatever a user wants to look at, as panels of points that are ready to draw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ class Panel:
 
     cloud: Cloud
     title: str
+    names: Mapping[str, Sequence[str]]  # what a data set calls the values of "labels" and "parts"
     rows: np.ndarray | None  # which points are drawn; None for all
     centre: np.ndarray
     radius: float
@@ -54,6 +55,9 @@ class Panel:
 def make_panels(data: Any, *, framed_like: Sequence[Panel] = ()) -> tuple[list[Panel], int]:
     """Panels for one cloud or the first `MAX_PANELS` of many, and how many clouds there were."""
     clouds, titles, total = _gather(data)
+    # A set of shapes names whole clouds, and a set of scenes its points.
+    vocabulary = {"parts": "part_names"} if hasattr(data, "points") else {"labels": "class_names"}
+    names = {field: getattr(data, key) for field, key in vocabulary.items() if getattr(data, key, None) is not None}
     panels = []
     for index, (cloud, title) in enumerate(zip(clouds, titles, strict=True)):
         rows = _choose_rows(cloud, len(clouds))
@@ -61,7 +65,7 @@ def make_panels(data: Any, *, framed_like: Sequence[Panel] = ()) -> tuple[list[P
             frame = framed_like[index].centre, framed_like[index].radius, framed_like[index].tall
         else:
             frame = _frame(cloud.points if rows is None else cloud.points[rows])
-        panels.append(Panel(cloud, title, rows, *frame))
+        panels.append(Panel(cloud, title, names, rows, *frame))
     return panels, total
 
 
@@ -103,7 +107,7 @@ def _gather(data: Any) -> tuple[list[Cloud], list[str], int]:
     if hasattr(shapes, "shape"):
         single = len(shapes.shape) != 3 and getattr(shapes, "dtype", None) != np.dtype(object)
     else:
-        single = len(shapes) > 0 and _is_row(shapes[0])
+        single = isinstance(shapes, list | tuple) and len(shapes) > 0 and _is_row(shapes[0])
     if single:
         return [Cloud(shapes)], [""], 1
     if not len(shapes):
@@ -114,10 +118,12 @@ def _gather(data: Any) -> tuple[list[Cloud], list[str], int]:
     for index in range(min(len(shapes), MAX_PANELS)):
         shape = shapes[index]
         try:
-            fields = {} if parts is None else {"parts": parts[index]}
-            clouds.append(shape if isinstance(shape, Cloud) else Cloud(shape, fields=fields))
+            cloud = shape if isinstance(shape, Cloud) else Cloud(shape)
+            if parts is not None:
+                cloud = Cloud(cloud.points, cloud.labels, cloud.faces, {**cloud.fields, "parts": parts[index]})
         except ValueError as error:
             raise ValueError(f"cloud {index}: {error}") from None
+        clouds.append(cloud)
         titles.append("" if labels is None or shapes is data else _class_name(labels[index], names))
     return clouds, titles, len(shapes)
 

@@ -47,12 +47,12 @@ TEMPLATE: dict[str, Any] = {
 
 
 def label_color(label: int) -> str:
-    """The colour of a class number: grey below 0, the palette next, then evenly scattered hues."""
+    """The colour of a class number: grey below 0, the palette next, then scattered hues of varied lightness."""
     if label < 0:
         return GREY
     if label < len(PALETTE):
         return PALETTE[label]
-    shade = colorsys.hls_to_rgb(label * 0.618034 % 1, (0.72, 0.38, 0.55)[label % 3], 0.55)
+    shade = colorsys.hls_to_rgb(label * 0.618034 % 1, (0.7, 0.38, 0.54)[label % 3], (0.7, 0.42)[label % 2])
     return "#" + bytes(round(255 * part) for part in shade).hex()
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pcstudio import Cloud
+from pcstudio.datasets.sets import SceneSet, ShapeSet
 from pcstudio.plots.coloring import paint
 from pcstudio.plots.panels import make_panels
 from pcstudio.plots.style import DIVERGING, GREY, PALETTE, SEQUENTIAL, label_color, rgb
@@ -77,3 +78,17 @@ def test_the_palette_shows_on_both_themes():
     colors = rgb(*map(label_color, range(-1, 40)), *SEQUENTIAL).astype(int)
     for page in (255, 17):
         assert np.linalg.norm(colors - page, axis=1).min() > 90
+
+
+def test_a_class_keeps_its_colour_whichever_others_are_present():
+    (alone,), _ = painted(POINTS, [252, 252, 252, 252])
+    (among,), _ = painted(POINTS, [252, 0, 40, 48])
+    assert alone[0].tolist() == among[0].tolist()
+
+
+def test_data_sets_name_their_own_labels():
+    shapes = ShapeSet([POINTS], [0], ["chair"], parts=[np.array([0, 1, 1, 1])], part_names=["leg", "seat"])
+    scenes = SceneSet([lambda: Cloud(POINTS, [1] * 4)], ["road", "car"], ids=["first"])
+    cases = [(shapes, "parts", ["leg", "seat"]), (scenes, None, ["car"]), (scenes, [0] * 4, ["0"])]
+    for data, color, expected in cases:
+        assert [name for name, _ in painted(data, color)[1][0]["entries"]] == expected
