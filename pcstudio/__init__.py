@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pcstudio import datasets, metrics, npnet, ops, plots, widgets
     from pcstudio.cloud import Cloud
+    from pcstudio.devices import backend
     from pcstudio.io import read, write
     from pcstudio.models import load
-    from pcstudio.devices import backend
     from pcstudio.widgets import show
 
 __version__ = "0.1.0"

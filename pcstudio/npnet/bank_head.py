@@ -12,7 +12,7 @@ from pcstudio.progress import progress
 
 _FLOORS = (1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1)
 _LOWEST_EXPONENT = -60.0  # smaller weights would be denormal, and slow
-_GAMMA_STEPS = tuple(2 ** (step / 2) for step in range(-2, 13))
+_GAMMA_STEPS = tuple(2 ** (step / 2) for step in range(0, 13))
 _SAMPLED_ROWS = 256
 
 # The squared distances from some training rows to the bank, infinite within each row's own group.
@@ -56,11 +56,10 @@ class BankHead:
                 advance(len(squared))
         scores.nan_to_num_(1 / self.classes)  # where leaving a group out leaves nothing
 
-        # The most right answers; among equals, the most weight on the right class.
+        # Squared error has a clear minimum, where accuracy is flat over a wide range and its peak is noise.
         usable = answerable(labels, groups)
-        right = (scores.argmax(2) == labels)[:, usable].sum(1)
-        support = scores[:, usable].gather(2, labels[usable].expand(len(gammas), -1)[..., None]).sum((1, 2))
-        best = int((right + support.double() / (len(labels) + 1)).argmax()) if usable.any() else len(gammas) // 3
+        errors = (scores - torch.nn.functional.one_hot(labels, self.classes))[:, usable].square().sum((1, 2))
+        best = int(errors.argmin()) if usable.any() else len(gammas) // 2
         calibration = self.calibration.fitted(scores[best, usable], labels[usable], _FLOORS)
         return replace(self, gamma=gammas[best], calibration=calibration), scores[best]
 

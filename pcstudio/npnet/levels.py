@@ -1,6 +1,7 @@
 """NPNet's pyramid: which points each stage keeps and groups, and the features that it gives them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -39,9 +40,7 @@ class Skeleton:
             [whole] + [kept[:, :size].contiguous() for size in sizes]
             for whole, kept in ((points, take(points, order)), (grid, take(grid, order)))
         )
-        near = [
-            unchecked.knn(coarse, fine, min(k, fine.shape[1])) for fine, coarse in zip(grids, grids[1:], strict=False)
-        ]
+        near = [unchecked.knn(coarse, fine, min(k, fine.shape[1])) for fine, coarse in pairwise(grids)]
         return cls(frame, levels, grids, centres, near)
 
     def __len__(self) -> int:
