@@ -1,11 +1,14 @@
 """Run notebooks and store their outputs in place, ready to commit: python tests/refresh_notebooks.py [NOTEBOOK ...]"""
 
+import base64
+import io
 import os
 import sys
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from PIL import Image
 
 from pcstudio.paths import replacing
 
@@ -30,8 +33,19 @@ def refresh(path):
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if _keep(output, path)]
+            for output in cell.outputs:
+                if "image/png" in output.get("data", {}):
+                    output.data["image/png"] = _shrunk(output.data["image/png"])
     with replacing(path) as draft:
         nbformat.write(notebook, draft)
+
+
+def _shrunk(encoded):
+    """The picture in 256 colours, which takes about a third of the space."""
+    picture, png = Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGBA"), io.BytesIO()
+    on_white = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    on_white.quantize(method=Image.Quantize.MAXCOVERAGE).save(png, "png")
+    return base64.b64encode(png.getvalue()).decode()
 
 
 def _keep(output, path):

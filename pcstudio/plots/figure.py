@@ -5,7 +5,6 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from PIL import Image
 
 from pcstudio.plots.style import GREY, INK, PALETTE
 
@@ -19,11 +18,9 @@ class StaticFigure(Figure):
         super().__init__(**{"figsize": (width, height), "dpi": 100, **options})
 
     def _repr_png_(self) -> bytes:
-        raw, packed = io.BytesIO(), io.BytesIO()
-        self.savefig(raw, format="png", dpi="figure", facecolor="white", pil_kwargs={"compress_level": 0})
-        # A palette makes the picture a third of the size, which keeps notebooks small.
-        Image.open(raw).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(packed, "png")
-        return packed.getvalue()
+        png = io.BytesIO()
+        self.savefig(png, format="png", dpi="figure", facecolor="white")
+        return png.getvalue()
 
 
 def styled_axes(figure: Surface, *position: Any, **options: Any) -> Axes:

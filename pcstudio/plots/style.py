@@ -47,12 +47,20 @@ TEMPLATE: dict[str, Any] = {
 
 
 def label_color(label: int) -> str:
-    """The colour of a class number: grey below 0, the palette next, then scattered hues of varied lightness."""
+    """The colour of a class number: grey below 0, the palette next, then laps of darker and lighter shades of it."""
     if label < 0:
         return GREY
     if label < len(PALETTE):
         return PALETTE[label]
-    shade = colorsys.hls_to_rgb(label * 0.618034 % 1, (0.7, 0.38, 0.54)[label % 3], (0.7, 0.42)[label % 2])
+    # Each lap starts three hues on, so that any seven numbers in a row, such as a shape's parts, differ in hue.
+    lap = label // len(PALETTE)
+    hue, lightness, saturation = colorsys.rgb_to_hls(*rgb(PALETTE[(label + 3 * lap) % len(PALETTE)])[0] / 255)
+    drift = (lap - 1) // 2 * 0.618034 % 1
+    if lap % 2:
+        lightness *= 0.62 + 0.24 * drift
+    else:
+        lightness += (0.22 - 0.12 * drift) * (1 if lightness < 0.6 else -1)
+    shade = colorsys.hls_to_rgb((hue + 0.06 * drift) % 1, max(lightness, 0.35), 0.8 * saturation)
     return "#" + bytes(round(255 * part) for part in shade).hex()
 
 
