@@ -1,0 +1,70 @@
+"""Ablations: a grid of settings in, a tidy table out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pcstudio import devices
+from pcstudio.npnet.sweep_bench import Bench, Result
+from pcstudio.npnet.sweep_settings import Grid, Setting, Task, expand, in_reusing_order
+from pcstudio.progress import progress, reporting_to
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RESULTS = ("cv_score", "test_score", "test_low", "test_high", "ms_per_shape", "mib_per_shape", "gamma_used")
+
+
+def sweep(
+    train: Any,
+    test: Any,
+    grids: Grid | Sequence[Grid] = ({},),
+    /,
+    *,
+    task: Task = "shapes",
+    device: devices.Device = None,
+    cache: bool = True,
+    **grid: Any,
+) -> "pd.DataFrame":
+    """Score every combination of the values given: one row each, best training score first.
+
+    Args:
+        train, test: `ShapeSet`s, or (shapes, labels) pairs.
+        grids: several grids to try one after another, as in [{"dim": [9, 35]}, {"k": [32, 110]}].
+        task: "shapes" for accuracy, or "parts" for instance mIoU.
+        device: "cpu" or "cuda"; by default the GPU if there is one.
+        cache: keep each result on disk as it is finished, so that a repeated or interrupted sweep skips it.
+        **grid: a value or a list for `preset`, or for any option of the encoder (`sigma0`, `fixed_sigma`,
+            `fixed_blend`, `dim`, `k`, `stages`, `points`...) or the estimator (`head`, `gamma`...). These apply
+            to each of `grids` that does not name them itself. A `gamma` without a `head` means the bank.
+
+    Returns:
+        The settings, with NaN for None, and then:
+        cv_score: the score on the training set, each shape or group left out in turn. Choose by this.
+        test_score, test_low, test_high: the test score and its 95% confidence interval.
+        ms_per_shape, mib_per_shape: the encoder's time and peak memory, on a small batch of its own.
+        gamma_used: the bank's γ, given or chosen on the training set.
+    """
+    grids = [grids] if isinstance(grids, Mapping) else list(grids)
+    if not all(isinstance(each, Mapping) for each in grids):
+        raise ValueError('give values by name, as in k=[32, 110] or [{"k": [32, 110]}, {"dim": [9, 35]}]')
+    settings = expand(task, [{**grid, **each} for each in grids], device)
+    bench, results = Bench(train, test, task, device, cache), {}
+    with progress("Sweeping", len(settings)) as advance, reporting_to(lambda *_: advance(0)):
+        for setting in in_reusing_order(settings):
+            results[setting] = bench.result(setting)
+            advance(1)
+    named = [name for each in (grid, *grids) for name in each]
+    return ranked(table(((setting, results[setting]) for setting in settings), named)).reset_index(drop=True)
+
+
+def table(runs: Iterable[tuple[Setting, Result]], also: Sequence[str] = ()) -> "pd.DataFrame":
+    """A row for each run. `also` names options to show beside the usual ones."""
+    import pandas as pd
+
+    frame = pd.DataFrame([setting.columns(also) | {name: result[name] for name in RESULTS} for setting, result in runs])
+    return frame.astype({name: float for name in ("sigma0", "fixed_sigma", "fixed_blend", "gamma") if name in frame})
+
+
+def ranked(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Best training score first. Ties keep their order, so that the test score decides nothing."""
+    return frame.sort_values("cv_score", ascending=False, kind="stable")

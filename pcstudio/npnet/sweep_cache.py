@@ -1,0 +1,75 @@
+"""Finished results on disk: one small file each, named by a hash of all that the result depends on."""
+
+import hashlib
+import json
+import os
+import warnings
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pcstudio import __version__
+from pcstudio.paths import cache_folder, replacing
+
+MOST_BYTES = 32 << 20
+_DISK_BLOCK = 4096  # what a small file really takes
+_WRITES_BETWEEN_TRIMS = 64
+
+
+def _code_version() -> str:
+    """The version alone would miss a researcher's edits to a checkout."""
+    digest = hashlib.sha256(f"{__version__} {torch.__version__}".encode())
+    for folder in (files("pcstudio"), files("pcstudio") / "npnet", files("pcstudio.kernels")):
+        for file in sorted(folder.iterdir(), key=lambda file: file.name):
+            if file.name.endswith((".py", ".cu", ".cuh")) and file.is_file():
+                digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+CODE_VERSION = _code_version()  # now, while the files are those that were imported
+
+
+class ResultCache:
+    """Maps JSON keys to dicts of numbers. The least recently used go first, and a damaged file is a miss."""
+
+    def __init__(self) -> None:
+        self._writes = 0
+
+    def get(self, key: Any) -> dict[str, float] | None:
+        try:
+            path = _path(key)
+            entry = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return entry if isinstance(entry, dict) else None
+
+    def put(self, key: Any, entry: dict[str, float]) -> None:
+        try:
+            path = _path(key)
+            with replacing(path) as draft:
+                draft.write_text(json.dumps(entry))
+            if self._writes % _WRITES_BETWEEN_TRIMS == 0:
+                _trim(path.parent)
+            self._writes += 1
+        except OSError as error:  # a full disk should not cost the user the result itself
+            warnings.warn(f"sweep results are not being cached: {error.strerror or error}", stacklevel=2)
+
+
+def _path(key: Any) -> Path:
+    name = hashlib.sha256(json.dumps([CODE_VERSION, key], sort_keys=True).encode()).hexdigest()
+    return cache_folder("sweeps") / f"{name}.json"
+
+
+def _trim(folder: Path) -> None:
+    """Leave room for the writes before the next trim. Drafts of a killed process age out like the rest."""
+    paths = list(folder.glob("*.json"))
+    keep = max(1, MOST_BYTES // _DISK_BLOCK - _WRITES_BETWEEN_TRIMS)
+    if len(paths) > keep:
+        with suppress(FileNotFoundError):  # another process is trimming too
+            for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns)[:-keep]:
+                path.unlink()

@@ -1,0 +1,89 @@
+"""One side of a sweep's data: checked, put in a stratified order, and named by its content."""
+
+import hashlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from pcstudio.cloud import Cloud, as_array
+from pcstudio.npnet.labels import one_per_shape
+from pcstudio.npnet.shapes import Shapes
+from pcstudio.npnet.sweep_settings import Task
+from pcstudio.ops import check_finite
+
+
+class Examples:
+    """A `ShapeSet`, or a (shapes, labels) pair with groups as an optional third. `name` is "train" or "test"."""
+
+    def __init__(self, name: str, given: Any, task: Task) -> None:
+        self.name = name
+        if isinstance(given, tuple | list) and len(given) in (2, 3):
+            shapes, labels, groups = (*given, None)[:3]
+            self.sources = {field: f"{name}[{place}]" for place, field in enumerate(("points", "labels", "groups"))}
+        elif all(hasattr(given, field) for field in ("points", "labels", "groups")):
+            shapes, labels, groups = given.points, given.labels, given.groups
+            self.sources = {field: f"{name}.{field}" for field in ("points", "labels", "groups", "parts")}
+        else:
+            raise ValueError(f"{name} must be a ShapeSet or a (shapes, labels) pair, got {type(given).__name__}")
+        self.shapes = Shapes.of(shapes)
+        self.labels = one_per_shape(f"{name} labels", labels, len(self))
+        self.groups = None if groups is None else one_per_shape(f"{name} groups", groups, len(self))
+        self.class_names = list(getattr(given, "class_names", ()))
+        self.parts = getattr(given, "parts", None) if task == "parts" else None
+        if task == "parts" and self.parts is None:
+            raise ValueError(f'task="parts" needs a ShapeSet with .parts, which {name} does not have')
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """A fixed shuffle that starts with two of each class, and then keeps the classes' shares at every length."""
+        classes = np.unique(self.labels, return_inverse=True)[1]
+        sizes = np.bincount(classes)
+        shuffled = np.random.default_rng(0).permutation(len(self))
+        by_class = shuffled[classes[shuffled].argsort(stable=True)]
+        rank = np.arange(len(self)) - np.repeat(sizes.cumsum() - sizes, sizes)
+        return by_class[np.where(rank < 2, rank - 2, (rank + 0.5) / np.repeat(sizes, sizes)).argsort(stable=True)]
+
+    def first(self, count: int) -> np.ndarray:
+        """The rows of a stratified subset, ascending."""
+        return np.sort(self.order[:count])
+
+    def points(self, rows: np.ndarray) -> Any:
+        return self.shapes.items if np.array_equal(rows, np.arange(len(self))) else take(self.shapes.items, rows)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that scores depend on. Bad shapes are refused here, while their rows are still known."""
+        digest = hashlib.sha256()
+
+        def add(values: Any) -> None:
+            array = np.ascontiguousarray(as_array(values) if values is not None else ())
+            array = array.astype(str) if array.dtype.kind in "OT" else array
+            digest.update(f"{array.dtype.str}{array.shape}".encode())
+            digest.update(array.reshape(-1).view(np.uint8).data)
+
+        items = self.shapes.items
+        on_host = items.cpu() if isinstance(items, Tensor) else items
+        shapes = Shapes(on_host)
+        for index in range(len(self)):
+            points = shapes.points(index)
+            array = as_array(points)
+            if not np.isfinite(array).all():
+                check_finite(points[None].double(), lambda _, index=index: f"{self.name} shape {index}")  # type: ignore[misc]
+            add(array)
+            if not shapes.dense and isinstance(on_host[index], Cloud):
+                add(on_host[index].faces)
+        for values in (self.labels, self.groups, *(() if self.parts is None else self.parts)):
+            add(values)
+        return digest.hexdigest()
+
+
+def take(values: Any, rows: np.ndarray) -> Any:
+    """These rows of an array, a tensor or a list; None for None."""
+    if values is None:
+        return None
+    return values[rows] if isinstance(values, np.ndarray | Tensor) else [values[row] for row in rows]
