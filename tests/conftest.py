@@ -1,3 +1,4 @@
+import importlib.util
 import os
 from pathlib import Path
 
@@ -19,3 +20,32 @@ def private_cache(tmp_path_factory):
         patch.setenv("PCSTUDIO_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("PCSTUDIO_DATASET", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def yardstick(shared):
+    """NPNet in plain torch, written independently of this package."""
+    spec = importlib.util.spec_from_file_location("yardstick", shared / "yardstick" / "npnet.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture(params=["reference", "cpu", "cuda-on-host", "cuda"])
+def device(request, monkeypatch):
+    """Runs a test on every backend, and gives the device that its tensors belong on."""
+    import torch
+
+    import pcstudio as pcs
+
+    name, _, architecture = request.param.partition(":")
+    if name == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU; the CUDA sources run on the host instead")
+    if name == "cuda-on-host":
+        import cuda_on_host
+
+        if not cuda_on_host.COMPILER:
+            pytest.skip("running the CUDA sources on the host needs g++")
+        monkeypatch.setattr("pcstudio.kernels.cuda.submit", cuda_on_host.submitter(architecture or 90))
+    with pcs.backend(name.removesuffix("-on-host")):
+        yield "cuda" if name == "cuda" else "cpu"

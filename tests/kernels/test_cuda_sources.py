@@ -1,0 +1,73 @@
+"""What can be known of the CUDA path without a GPU, and what needs one."""
+
+import ctypes
+import re
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import pcstudio as pcs
+from pcstudio import devices
+from pcstudio.kernels.cuda import Kernel
+
+SOURCES = sorted(
+    path.name.removesuffix(".cu") for path in files("pcstudio.kernels").iterdir() if path.name.endswith(".cu")
+)
+HELD = {"farthest_points": (4, 16), "knn": (4, 64)}
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    """The compiler that CuPy uses."""
+    libraries = [path for root in sys.path for path in Path(root).glob("nvidia/*/lib/libnvrtc.so.*")]
+    if not libraries:
+        pytest.skip("compiling the CUDA sources needs the nvidia-cuda-nvrtc package")
+    for builtins in libraries[0].parent.glob("libnvrtc-builtins.so.*"):
+        ctypes.CDLL(str(builtins))
+    return ctypes.CDLL(str(libraries[0]))
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize(("file", "held"), [(file, held) for file in SOURCES for held in HELD.get(file, [0])])
+def test_every_source_compiles_without_spilling_registers(nvrtc, file, held, architecture):
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), Kernel(file, "", held).source().encode(), b"kernel.cu", 0, None, None
+    )
+    options = [f"-arch={architecture}".encode(), b"--std=c++17", b"-ftz=true", b"--ptxas-options=-v"]
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    assert not failed, log.value.decode()
+    assert set(re.findall(r"(\d+) bytes (?:spill stores|stack frame)", log.value.decode())) == {"0"}, log.value.decode()
+
+
+def test_the_cuda_backend_refuses_host_memory():
+    with pcs.backend("cuda"), pytest.raises(ValueError, match="needs tensors on a GPU"):
+        pcs.ops.farthest_points(np.zeros((4, 3)), 2)
+
+
+def test_a_gpu_without_cupy_warns_once_with_the_command(monkeypatch):
+    monkeypatch.setattr(devices, "find_spec", lambda name: None)
+    devices._has_cupy.cache_clear()
+    with pytest.warns(UserWarning, match='pip install "cupy-cuda') as caught:
+        assert [devices.backend_for(torch.device("cuda")) for _ in range(2)] == ["reference"] * 2
+    devices._has_cupy.cache_clear()
+    assert len(caught) == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU; the CUDA sources run on the host instead")
+def test_kernels_follow_the_current_stream_on_the_last_gpu():
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    points = torch.randn(64, 1024, 3, generator=torch.Generator().manual_seed(0))
+    with torch.cuda.stream(torch.cuda.Stream(device)):
+        moved = points.to(device)
+        torch.cuda._sleep(10**8)
+        chosen = pcs.ops.unchecked.farthest_points(moved * 2, 64).cpu()
+    assert chosen.tolist() == pcs.ops.farthest_points(points, 64).tolist()

@@ -1,0 +1,102 @@
+"""The contract of embed, stage, summarize and interpolate, on every backend."""
+
+import math
+
+import pytest
+import torch
+
+import pcstudio as pcs
+from pcstudio import ops
+from pcstudio.npnet import position_code
+from pcstudio.ops import unchecked
+
+CODES = {
+    "adaptive": position_code(),
+    "narrow": position_code(fixed_sigma=0.02, fixed_blend=0.5),
+    "cosine": position_code(fixed_blend=0),
+    "gaussian": position_code(fixed_sigma=0.3, fixed_blend=1),
+    "fourier": position_code("fourier"),
+    "hybrid": position_code("hybrid", sigma0=0.6729),
+}
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def rows_below(size, *shape):
+    return torch.randint(size, shape, generator=torch.Generator().manual_seed(1), dtype=torch.int32)
+
+
+def check(operator, device, *arguments):
+    got = operator(*(value.to(device) if isinstance(value, torch.Tensor) else value for value in arguments))
+    with pcs.backend("reference"):
+        expected = operator(*arguments)
+    torch.testing.assert_close(got.cpu(), expected, rtol=0, atol=1e-4 * max(expected.abs().max().item(), 1))
+
+
+def test_stage_by_hand(device):
+    points, features = torch.tensor([[0.0, 0, 0], [3, 0, 0]]), torch.tensor([[1.0], [3.0]])
+    code = position_code(fixed_sigma=1, fixed_blend=1)  # two channels, anchored at 0 on x and on z
+    given = (points, features, torch.tensor([0]), torch.tensor([[0, 1]]))
+    got = ops.stage(*(value.to(device) for value in given), code)
+
+    p = math.exp(-0.5 * 3**2 / 1.5)  # the six offsets have variance 1.5
+    far = (math.sqrt(2) + p) * p  # the feature differences 0 and 2 have Std √2
+    expected = torch.nn.functional.gelu(torch.tensor([[1 + (1 + far) / 2, 2 + 2]]))
+    torch.testing.assert_close(got.cpu(), expected, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("code", CODES)
+def test_stage_with_every_code(device, code, centred):
+    grouping = rows_below(50, 2, 21), rows_below(50, 2, 21, 37)
+    check(unchecked.stage, device, normal(2, 50, 3), normal(2, 50, 35, seed=1) + 3, *grouping, CODES[code], centred)
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "count", "k"),
+    [(1, 1, 1, 1), (33, 2, 33, 33), (1025, 9, 70, 16), (100_000, 16, 3, 5), (8, 150, 3, 2), (6, 601, 2, 3)],
+)
+def test_stage_of_any_size(device, size, width, count, k):
+    grouping = rows_below(size, 3, count), rows_below(size, 3, count, k)
+    check(unchecked.stage, device, normal(3, size, 3), normal(3, size, width), *grouping, CODES["hybrid"], True)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_stage_of_identical_points(device, centred):
+    grouping = rows_below(9, 1, 4), rows_below(9, 1, 4, 5)
+    check(unchecked.stage, device, torch.ones(1, 9, 3), torch.ones(1, 9, 7), *grouping, CODES["adaptive"], centred)
+
+
+@pytest.mark.parametrize("code", CODES)
+@pytest.mark.parametrize(("size", "width"), [(1, 1), (33, 35), (1025, 12)])
+def test_embed(device, code, size, width):
+    check(unchecked.embed, device, normal(2, 19, 3, seed=1) / 2, normal(2, size, 3) / 8, CODES[code], width)
+
+
+@pytest.mark.parametrize(("count", "width"), [(1, 1), (33, 70), (1025, 33), (100_000, 2)])
+def test_summarize(device, count, width):
+    check(unchecked.summarize, device, normal(2, count, width) - 5)
+
+
+@pytest.mark.parametrize(("count", "size", "k"), [(1, 1, 1), (33, 4, 4), (1025, 100_000, 6)])
+def test_interpolate(device, count, size, k):
+    queries, points, near = normal(2, count, 3), normal(2, size, 3, seed=1), rows_below(size, 2, count, k)
+    queries[0, 0] = points[0, near[0, 0, 0]]
+    check(unchecked.interpolate, device, queries, normal(2, count, 5), points, normal(2, size, 37), near)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"neighbors": torch.tensor([[0, 4]])}, "neighbors must be whole numbers from 0 to 3"),
+        ({"centres": torch.tensor([-1])}, "centres must be whole numbers"),
+        ({"features": torch.zeros(3, 2)}, r"expected features \(B, N, C\).*features \(3, 2\)"),
+        ({"features": torch.full((4, 2), math.nan)}, "features of cloud 0 must be finite"),
+    ],
+)
+def test_stage_checks_what_a_kernel_would_trust(change, message):
+    good = {"features": torch.zeros(4, 2), "centres": torch.tensor([0]), "neighbors": torch.tensor([[0, 1]])}
+    with pytest.raises(ValueError, match=message):
+        ops.stage(torch.zeros(4, 3), **good | change, code=CODES["adaptive"])
