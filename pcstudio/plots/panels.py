@@ -41,7 +41,8 @@ class Panel:
     @property
     def dot(self) -> float:
         """A point's radius, as a share of the cloud's, that about closes the gaps in a surface."""
-        return min(0.035, 0.8 / max(self.count, 1) ** 0.5)
+        walled = self.count > _FRAMING_POINTS and self.tall == 1  # a dense scan, whose walls should look solid
+        return min(0.035, (1.2 if walled else 0.8) / max(self.count, 1) ** 0.5)
 
     def drawn(self, values: np.ndarray) -> np.ndarray:
         """The drawn points' rows of a per-point array."""

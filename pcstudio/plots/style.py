@@ -1,7 +1,7 @@
 """One look for every figure: colours, the plotly template, and escaping of users' text."""
 
-import colorsys
 import html
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -46,22 +46,34 @@ TEMPLATE: dict[str, Any] = {
 }
 
 
+_MAX_COLORS = 1024
+# From linear RGB to the long, medium and short cones' responses, and from their cube roots to Oklab.
+_CONES = np.array([[0.412, 0.536, 0.051], [0.212, 0.681, 0.107], [0.088, 0.282, 0.630]])
+_OKLAB = np.array([[0.210, 0.794, -0.004], [1.978, -2.429, 0.451], [0.026, 0.783, -0.809]])
+
+
 def label_color(label: int) -> str:
-    """The colour of a class number: grey below 0, the palette next, then laps of darker and lighter shades of it."""
+    """The colour of a class number: grey below 0, the palette next, then colours as unlike those as can be found."""
     if label < 0:
         return GREY
-    if label < len(PALETTE):
-        return PALETTE[label]
-    # Each lap starts three hues on, so that any seven numbers in a row, such as a shape's parts, differ in hue.
-    lap = label // len(PALETTE)
-    hue, lightness, saturation = colorsys.rgb_to_hls(*rgb(PALETTE[(label + 3 * lap) % len(PALETTE)])[0] / 255)
-    drift = (lap - 1) // 2 * 0.618034 % 1
-    if lap % 2:
-        lightness *= 0.62 + 0.24 * drift
-    else:
-        lightness += (0.22 - 0.12 * drift) * (1 if lightness < 0.6 else -1)
-    shade = colorsys.hls_to_rgb((hue + 0.06 * drift) % 1, max(lightness, 0.35), 0.8 * saturation)
-    return "#" + bytes(round(255 * part) for part in shade).hex()
+    label %= _MAX_COLORS
+    return PALETTE[label] if label < len(PALETTE) else _longer_palette(64 if label < 64 else _MAX_COLORS)[label]
+
+
+@cache
+def _longer_palette(count: int) -> list[str]:
+    """The palette, extended one colour at a time by the one farthest from all before it."""
+    grid = np.mgrid[15:256:15, 15:256:15, 15:256:15].reshape(3, -1).T.astype(np.uint8)
+    colors = np.vstack([rgb(GREY, *PALETTE), grid])
+    looks = np.cbrt((colors / 255) ** 2.2 @ _CONES.T) @ _OKLAB.T
+    # Neither garish, nor so light or dark that a theme would swallow it.
+    usable = (looks[:, 0] > 0.48) & (looks[:, 0] < 0.82) & (np.hypot(looks[:, 1], looks[:, 2]) < 0.17)
+    looks[:, 1] *= 0.6  # red against green counts for less, since many readers cannot see it
+    gaps, chosen = np.where(usable, np.inf, 0), []
+    for step in range(count + 1):
+        chosen.append(step if step <= len(PALETTE) else int(gaps.argmax()))
+        gaps = np.minimum(gaps, ((looks - looks[chosen[-1]]) ** 2).sum(axis=1))
+    return ["#" + color.tobytes().hex() for color in colors[chosen[1:]]]
 
 
 def rgb(*colors: str) -> np.ndarray:
