@@ -67,13 +67,13 @@ def _upholstered(rng: Generator, width: float, seats: int, arms: bool) -> Pieces
 
 def chair(rng: Generator) -> Pieces:
     style = rng.random()
-    if style < 0.2:
+    if style < 0.27:
         yield from _upholstered(rng, rng.uniform(0.55, 0.95), 1, arms=rng.random() < 0.8)
         return
     depth, width, seat = rng.uniform(0.4, 0.55), rng.uniform(0.4, 0.68), rng.uniform(0.35, 0.62)
     yield "seat", block((0, 0, seat), (depth, width, rng.uniform(0.03, 0.1)), "soft")
     yield "back", _backrest(rng, depth, width, seat, rng.uniform(0.25, 0.65))
-    if style < 0.4:
+    if style < 0.45:
         yield "leg", post((0, 0, 0.08), (0, 0, seat), 0.03)
         for angle in np.arange(5) * 2 * np.pi / 5:
             yield "leg", post((0.32 * np.cos(angle), 0.32 * np.sin(angle), 0), (0, 0, 0.1), 0.035)
@@ -84,14 +84,14 @@ def chair(rng: Generator) -> Pieces:
 
 
 def sofa(rng: Generator) -> Pieces:
-    width = rng.uniform(0.9, 2.2)
+    width = rng.uniform(0.85, 2)
     yield from _upholstered(rng, width, int(rng.integers(1, 3 + (width > 1.5))), arms=rng.random() < 0.75)
     if width > 1.4 and rng.random() < 0.3:
         yield "seat", block((0.6, rng.choice([-1, 1]) * (width / 2 - 0.3), 0.23), (0.7, 0.6, 0.4), "soft")
 
 
 def bench(rng: Generator) -> Pieces:
-    depth, width, seat = rng.uniform(0.35, 0.62), rng.uniform(0.75, 1.9), rng.uniform(0.36, 0.55)
+    depth, width, seat = rng.uniform(0.35, 0.62), rng.uniform(0.7, 1.7), rng.uniform(0.36, 0.55)
     if rng.random() < 0.5:
         for x in np.linspace(-0.4, 0.4, 4) * depth:
             yield "seat", block((x, 0, seat), (depth / 5.5, width, 0.03))

@@ -27,10 +27,10 @@ _PARTS_OF = {name: parts for name, (_, parts) in _CLASSES.items()}
 _PART_NAMES = part_table(_PARTS_OF)["part_names"]
 
 # How far a shape departs from a clean, aligned model. These set the difficulty.
-_STRETCH = 0.1
-_YAW, _TILT = np.radians(20), np.radians(4)
+_STRETCH = 0.15
+_YAW, _TILT = np.radians(40), np.radians(5)
 _NOISE = 0.008
-_PARTIAL_SHARE, _LEAST_SEEN = 0.3, 0.7
+_PARTIAL_SHARE, _LEAST_SEEN = 0.45, 0.65
 
 
 def procedural(

@@ -25,10 +25,10 @@ def _handle(rng: Generator, low: tuple[float, float], high: tuple[float, float],
 
 
 def bottle(rng: Generator) -> Pieces:
-    radius, body = rng.uniform(0.14, 0.36), rng.uniform(0.45, 0.72)
+    radius, body = rng.uniform(0.13, 0.29), rng.uniform(0.45, 0.72)
     shoulder = body + rng.uniform(0.06, 0.2)
-    neck, top = radius * rng.uniform(0.25, 0.6), shoulder + rng.uniform(0.04, 0.3)
-    foot, bulge = radius * rng.uniform(0.75, 1), 0.45 if rng.random() < 0.2 else 1
+    neck, top = radius * rng.uniform(0.25, 0.6), shoulder + rng.uniform(0.08, 0.3)
+    foot, bulge = radius * rng.uniform(0.65, 1), 0.45 if rng.random() < 0.2 else 1
     yield "body", lathe([0, foot], [0, 0], bulge=bulge)
     yield "body", _wall(foot, radius * rng.uniform(0.9, 1.2), radius, 0, body, bulge)
     yield "body", _wall(radius, (radius + neck) * rng.uniform(0.5, 0.6), neck, body, shoulder, bulge)
@@ -39,9 +39,9 @@ def bottle(rng: Generator) -> Pieces:
 
 
 def vase(rng: Generator) -> Pieces:
-    belly, body = rng.uniform(0.19, 0.46), rng.uniform(0.55, 0.88)
-    foot, throat = belly * rng.uniform(0.45, 0.95), belly * rng.uniform(0.3, 0.85)
-    lip = throat * rng.uniform(0.95, 1.6)
+    belly, body = rng.uniform(0.15, 0.36), rng.uniform(0.55, 0.88)
+    foot, throat = belly * rng.uniform(0.55, 1), belly * rng.uniform(0.25, 1)
+    lip = throat * rng.uniform(0.9, 1.45)
     yield "body", _wall(foot, belly, throat, 0, body)
     yield "neck", _wall(throat, throat * rng.uniform(0.85, 1), lip, body, 1)
     flare, rise = (rng.uniform(1.1, 1.4), rng.uniform(0.05, 0.14)) if rng.random() < 0.35 else (1, 0.02)
@@ -57,7 +57,7 @@ def mug(rng: Generator) -> Pieces:
     middle = (rim + foot) / 2 * rng.uniform(0.95, 1.25)
     yield "body", lathe([0, foot], [0, 0])
     yield "body", _wall(foot, middle, rim, 0, height)
-    if rng.random() < 0.85:
+    if rng.random() < 0.8:
         low, high = ((foot + middle) / 2, 0.22 * height), ((rim + middle) / 2, 0.82 * height)
         yield "handle", _handle(rng, low, high, rng.uniform(0.14, 0.32))
     if rng.random() < 0.15:
