@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pcstudio import devices
 from pcstudio.npnet.sweep_bench import Bench, Result
-from pcstudio.npnet.sweep_settings import Grid, Setting, Task, expand, in_reusing_order
+from pcstudio.npnet.sweep_settings import COLUMNS, Grid, Setting, Task, expand, in_reusing_order
 from pcstudio.progress import progress, reporting_to
 
 if TYPE_CHECKING:
@@ -61,8 +61,9 @@ def table(runs: Iterable[tuple[Setting, Result]], also: Sequence[str] = ()) -> "
     """A row for each run. `also` names options to show beside the usual ones."""
     import pandas as pd
 
-    frame = pd.DataFrame([setting.columns(also) | {name: result[name] for name in RESULTS} for setting, result in runs])
-    return frame.astype({name: float for name in ("sigma0", "fixed_sigma", "fixed_blend", "gamma") if name in frame})
+    columns = list(dict.fromkeys(["task", *COLUMNS, *also, *RESULTS]))
+    frame = pd.DataFrame([setting.columns(also) | result for setting, result in runs], columns=columns)
+    return frame.astype(dict.fromkeys(("sigma0", "fixed_sigma", "fixed_blend", "gamma"), float))
 
 
 def ranked(frame: "pd.DataFrame") -> "pd.DataFrame":

@@ -2,7 +2,6 @@
 
 import math
 import platform
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -38,25 +37,20 @@ class Bench:
         self._descriptors = Descriptors(self.device)
         self._disk = ResultCache() if cache else None
         self._known: dict[Any, Result] = {}
-        self._turn = threading.Lock()
 
     def result(self, setting: Setting) -> Result:
         """The scores on all the data, with the costs."""
-        with self._turn:
-            scores = self._remembered(setting, "scores", lambda: self._score(setting, len(self.train), len(self.test)))
-            return scores | self._cost(setting)
+        scores = self._remembered(setting, "scores", lambda: self._score(setting, len(self.train), len(self.test)))
+        return scores | self._cost(setting)
 
     def refining(self, setting: Setting) -> Iterator[Result]:
         """Estimates, which name their subset's size in `shapes`, and last of all `result`."""
         if self._recalled(setting, "scores") is None:
             for index, (train, test) in enumerate(self._subsets(setting)):
-                with self._turn:
-                    estimate = self._score(setting, train, test) | {"shapes": train + test}
+                estimate = self._score(setting, train, test) | {"shapes": train + test}
                 if index == 0:
-                    yield estimate
-                with self._turn:
-                    estimate = estimate | self._cost(setting)
-                yield estimate
+                    yield estimate  # without waiting for the costs
+                yield estimate | self._cost(setting)
         yield self.result(setting)
 
     def python(self, setting: Setting) -> str:
@@ -68,7 +62,7 @@ class Bench:
             return f"{name['points']}, {labels}" + (f", groups={name['groups']}" if grouped else "")
 
         fit, score = arguments(self.train, self.train.groups is not None), arguments(self.test, False)
-        return f"{setting.source()}.fit({fit}).score({score})"
+        return f"{setting.source}.fit({fit}).score({score})"
 
     def _subsets(self, setting: Setting) -> Iterator[tuple[int, int]]:
         """How many training and test shapes each estimate takes."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any, Literal
 
@@ -53,11 +54,11 @@ class Setting:
     def encoder(self) -> Any:
         return self.model.encoder
 
-    @property
+    @cached_property
     def encoding(self) -> dict[str, Any]:
         return _options(self.encoder)
 
-    @property
+    @cached_property
     def options(self) -> dict[str, Any]:
         """Everything that the scores depend on."""
         return self.encoding | _options(self.model)
@@ -76,6 +77,7 @@ class Setting:
     def estimator(self, **changes: Any) -> Any:
         return clone(self.model).set_params(device=self.encoder.device, **changes)
 
+    @cached_property
     def source(self) -> str:
         """A Python expression that builds the estimator."""
         return _call(self.model, _call(self.encoder))
@@ -83,7 +85,7 @@ class Setting:
 
 def expand(task: Task, grids: Sequence[Grid], device: Any = None) -> list[Setting]:
     """Every different combination in each grid, all checked before any is run."""
-    listed = [{name: _choices(name, values) for name, values in grid.items()} for grid in grids]
+    listed = [{name: choices(name, values) for name, values in grid.items()} for grid in grids]
     count = sum(math.prod(map(len, grid.values())) for grid in listed)
     if not 1 <= count <= MOST_SETTINGS:
         raise ValueError(f"a sweep takes from 1 to {MOST_SETTINGS:,} settings, got {count:,}")
@@ -109,14 +111,15 @@ def in_reusing_order(settings: Sequence[Setting]) -> list[Setting]:
     return sorted(settings, key=place)
 
 
-def _choices(name: str, values: Any) -> list[Any]:
+def choices(name: str, values: Any) -> list[Any]:
+    """One value or many, as a list."""
     values = values.tolist() if hasattr(values, "tolist") else values
-    choices = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    if not choices:
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    if not listed:
         raise ValueError(f"{name} has no values to try")
     # A table holds NaN where a setting was None, and its values should work as a grid again.
     optional = name in ("fixed_sigma", "fixed_blend", "gamma", "rotation")
-    return [None if optional and isinstance(value, float) and math.isnan(value) else value for value in choices]
+    return [None if optional and isinstance(value, float) and math.isnan(value) else value for value in listed]
 
 
 def _options(estimator: Any) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Data in, figure out. Nothing here keeps state."""
 
+from pcstudio.plots.ablation import ablation, adaptivity, dim_and_k, stage_depth
 from pcstudio.plots.charts import static
 from pcstudio.plots.grids import clouds
 from pcstudio.plots.matrices import confusion, confusion_chart
 
-__all__ = ["clouds", "confusion", "confusion_chart", "static"]
+__all__ = ["ablation", "adaptivity", "clouds", "confusion", "confusion_chart", "dim_and_k", "stage_depth", "static"]

@@ -1,0 +1,96 @@
+"""The ablation lab's readouts. Runs are as in `plots.ablation_charts`; an estimate also has "shapes"."""
+
+import html
+from collections.abc import Sequence
+from urllib.parse import quote
+
+import ipywidgets
+
+from pcstudio.plots.ablation_charts import Run
+from pcstudio.plots.ablation_terms import COSTS, TRAINING
+from pcstudio.plots.figure import Surface
+from pcstudio.plots.style import ACCENT, INK
+from pcstudio.widgets.pictured import Pictured
+
+_WAITING = "…"
+
+
+def _percent(run: Run, name: str) -> str:
+    return f"{'≈ ' * ('shapes' in run)}{run[name]:.1%}" if name in run else _WAITING
+
+
+def _interval(run: Run) -> str:
+    return f"{100 * run['test_low']:.1f} to {100 * run['test_high']:.1f}" if "test_low" in run else _WAITING
+
+
+def _costs(run: Run) -> list[str]:
+    return [f"{run[name]:.3g} {unit}" if name in run else _WAITING for name, (_, unit) in COSTS.items()]
+
+
+class Readout(Pictured, ipywidgets.HTML):
+    """The current run's figures, large."""
+
+    def show(self, run: Run, task: str, total: int) -> None:
+        self.estimated = "shapes" in run
+        basis = f"{run['shapes']:,} of {total:,}" if self.estimated else f"{total:,}" if "cv_score" in run else _WAITING
+        self.tiles = [
+            (TRAINING[task].capitalize(), _percent(run, "cv_score"), "choose by this"),
+            ("Test", _percent(run, "test_score"), f"95% interval: {_interval(run)}"),
+            *((title, cost, "a shape") for (title, _), cost in zip(COSTS.values(), _costs(run), strict=True)),
+            ("Estimate", basis, "shapes, stratified") if self.estimated else ("Scored on", basis, "shapes"),
+        ]
+        tiles = "".join("<div><span>{}</span><b>{}</b><small>{}</small></div>".format(*tile) for tile in self.tiles)
+        self.value = f'<div class="pcs-readout" data-estimate="{int(self.estimated)}">{tiles}</div>'
+
+    def picture_inches(self) -> tuple[float, float]:
+        return 10.0, 0.8
+
+    def draw_picture(self, figure: Surface) -> None:
+        for index, (title, value, note) in enumerate(self.tiles):
+            left, color = 0.01 + index / len(self.tiles), ACCENT if title == "Estimate" else INK
+            figure.text(left, 0.82, title, fontsize=9, color=color)
+            figure.text(left, 0.46, value, fontsize=15, fontweight="bold", color=color)
+            figure.text(left, 0.2, note, fontsize=8, color=INK, alpha=0.7)
+
+
+class PinnedRuns(Pictured, ipywidgets.HTML):
+    """A table of the pinned runs, best training score first."""
+
+    def show(self, pins: Sequence[Run], task: str) -> None:
+        titles = ["Pin", "σ", "λ", "d", "k", "Stages", "Head", TRAINING[task].capitalize(), "Test", "95% interval"]
+        ranked = sorted(pins, key=lambda run: -run.get("cv_score", -1))
+        self.rows = [[*titles, "Time", "Memory"], *map(_cells, ranked)] if pins else []
+        rows = "".join(
+            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for tag, row in zip(["th", *["td"] * len(pins)], self.rows, strict=False)
+        )
+        self.value = f'<table class="pcs-pins">{rows}</table>' if pins else ""
+
+    def picture_inches(self) -> tuple[float, float]:
+        return 10.0, 0.01 + 0.22 * len(self.rows)
+
+    def draw_picture(self, figure: Surface) -> None:
+        places = (0.01, 0.05, 0.15, 0.23, 0.28, 0.33, 0.4, 0.48, 0.63, 0.71, 0.83, 0.91)
+        for index, row in enumerate(self.rows):
+            height, weight = 1 - (index + 0.6) / len(self.rows), "normal" if index else "bold"
+            for left, cell in zip(places, row, strict=True):
+                figure.text(left, height, cell, fontsize=8.5, color=INK, fontweight=weight)
+
+
+def _cells(run: Run) -> list[str]:
+    sigma = f"σ₀ = {run['sigma0']:g}" if run["fixed_sigma"] is None else f"fixed {run['fixed_sigma']:g}"
+    blend = "adaptive" if run["fixed_blend"] is None else f"fixed {run['fixed_blend']:g}"
+    settings = [str(run[name]) for name in ("dim", "k", "stages", "head")]
+    scores = [_percent(run, "cv_score"), _percent(run, "test_score"), _interval(run)]
+    return [run["pin"], sigma, blend, *settings, *scores, *_costs(run)]
+
+
+class Export(ipywidgets.HTML):
+    """The line that reproduces the current run, which one click selects, and a link that saves the table."""
+
+    def show(self, line: str, csv: str, runs: int) -> None:
+        link = (
+            f'<a download="ablations.csv" href="data:text/csv;charset=utf-8,{quote(csv)}">Download table ({runs})</a>'
+        )
+        code = f'<code title="Click to select">{html.escape(line)}</code>'
+        self.value = f'<div class="pcs-export tex2jax_ignore mathjax_ignore">{code}{link if runs else ""}</div>'
