@@ -1,10 +1,14 @@
 """Scores for classification and segmentation."""
 
 import math
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from pcstudio.cloud import as_array
 
 
 def accuracy_interval(accuracy: float, count: int, confidence: float = 0.95) -> tuple[float, float]:
@@ -21,3 +25,62 @@ def calibration_error(probabilities: ArrayLike, truth: ArrayLike, bins: int = 15
     confidence = probabilities.max(1)
     gaps = confidence - (probabilities.argmax(1) == np.asarray(truth))
     return float(np.abs(np.bincount(np.ceil(confidence * bins).astype(int).clip(1, bins), gaps)).sum() / len(gaps))
+
+
+def mean_interval(values: ArrayLike, confidence: float = 0.95) -> tuple[float, float]:
+    """Student's interval for the mean of scores between 0 and 1; all of that range for a single score."""
+    from scipy.special import stdtrit
+
+    values = np.asarray(values, dtype=float)
+    if len(values) < 2:
+        return 0.0, 1.0
+    half = stdtrit(len(values) - 1, (1 + confidence) / 2) * values.std(ddof=1) / math.sqrt(len(values))
+    return max(float(values.mean() - half), 0.0), min(float(values.mean() + half), 1.0)
+
+
+class PartScores(NamedTuple):
+    """Mean intersection over union of parts.
+
+    By the standard rule a shape's IoU averages all parts of its category, and a part that is in neither the
+    truth nor the prediction scores 1.
+    """
+
+    instance: float  # the mean over shapes
+    classwise: float  # the mean over categories of their shapes' mean
+    authors: float  # as `instance`, but over the parts in the truth only, as Point-NN and NPNet report
+    shapes: np.ndarray  # each shape's IoU by the standard rule; NaN where it has no labelled point
+
+
+def part_miou(
+    truth: Sequence[ArrayLike],
+    predicted: Sequence[ArrayLike],
+    categories: ArrayLike,
+    category_parts: Mapping[Any, ArrayLike] | Sequence[ArrayLike],
+) -> PartScores:
+    """Score each shape's predicted parts. `category_parts[category]` lists the parts that it can have; any
+    other part in a shape's truth counts too. Points whose truth is -1 are left out."""
+    categories = as_array(categories)
+    if not len(truth) == len(predicted) == len(categories):
+        raise ValueError(
+            f"got truth for {len(truth)} shapes, predictions for {len(predicted)}, {len(categories)} categories"
+        )
+    standard, present_only = np.full((2, len(truth)), np.nan)
+    for index, category in enumerate(categories.tolist()):
+        right, given = as_array(truth[index]), as_array(predicted[index])
+        if right.ndim != 1 or right.shape != given.shape:
+            raise ValueError(f"shape {index} has labels of shape {right.shape} but predictions of shape {given.shape}")
+        right, given = right[right >= 0], given[right >= 0]
+        if not len(right):
+            continue
+        parts = np.union1d(as_array(category_parts[category]), right)[:, None]
+        is_right, is_given = right == parts, given == parts
+        union = (is_right | is_given).sum(1)
+        ious = np.where(union > 0, (is_right & is_given).sum(1) / union.clip(min=1), 1)
+        standard[index], present_only[index] = ious.mean(), ious[is_right.any(1)].mean()
+    scored = ~np.isnan(standard)
+    if not scored.any():
+        raise ValueError("no point has a label, so there is nothing to score")
+    by_category = [standard[scored & (categories == category)].mean() for category in np.unique(categories[scored])]
+    return PartScores(
+        float(standard[scored].mean()), float(np.mean(by_category)), float(present_only[scored].mean()), standard
+    )

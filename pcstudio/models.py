@@ -9,6 +9,8 @@ from pcstudio.paths import PathLike
 
 KINDS: dict[str, Any] = {
     "npnet.ShapeEncoder": npnet.ShapeEncoder,
+    "npnet.PointEncoder": npnet.PointEncoder,
+    "npnet.PartSegmenter": npnet.PartSegmenter,
     "npnet.ShapeClassifier": npnet.ShapeClassifier,
 }
 

@@ -2,7 +2,19 @@
 
 from pcstudio.npnet.classifier import ShapeClassifier
 from pcstudio.npnet.codes import position_code
+from pcstudio.npnet.fewshot import few_shot, score_episodes
+from pcstudio.npnet.point_encoder import PointEncoder
+from pcstudio.npnet.segmenter import PartSegmenter
 from pcstudio.npnet.shape_encoder import ShapeEncoder
 from pcstudio.npnet.sweep import sweep
 
-__all__ = ["ShapeClassifier", "ShapeEncoder", "position_code", "sweep"]
+__all__ = [
+    "PartSegmenter",
+    "PointEncoder",
+    "ShapeClassifier",
+    "ShapeEncoder",
+    "few_shot",
+    "position_code",
+    "score_episodes",
+    "sweep",
+]

@@ -12,7 +12,7 @@ from pcstudio.npnet.space import Space
 from pcstudio.progress import progress
 
 Head = BankHead | KernelHead
-HEADS: dict[str, type[Head]] = {"kernel": KernelHead, "bank": BankHead}
+HEADS: dict[str, type[Head]] = {head.KIND: head for head in (KernelHead, BankHead)}
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,7 @@ def fit(
         chosen = kernel_head.spread_over_classes(labels[shapes], LANDMARKS, seed)
         solver = LandmarkFit(space, stored if len(stored) <= LANDMARKS else stored[chosen], classes, penalty)
         with progress("Fitting the kernel head", len(rows)) as advance:
-            for piece, piece_labels in zip(rows.split(1024), labels.split(1024), strict=True):
-                solver.add(piece, piece_labels)
-                advance(len(piece))
+            solver.add(rows, labels, advance)
         fitted, left_out = solver.solve(rows, labels, groups)
     gap = bank_head.typical_gap(apart, len(rows))
     return fitted, Bank(stored, labels[shapes], shapes, gap), left_out

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -21,6 +22,8 @@ Apart = Callable[[slice], Tensor]
 
 @dataclass(frozen=True)
 class BankHead:
+    KIND: ClassVar[str] = "bank"
+
     space: Space
     rows: Tensor  # (R, D), in `space`
     labels: Tensor  # (R,)

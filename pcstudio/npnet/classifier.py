@@ -6,15 +6,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin, TransformerMixin, clone
+from sklearn.base import ClassifierMixin, TransformerMixin
 from torch import Tensor
 
 from pcstudio import checks, devices
-from pcstudio.estimator import Estimator
 from pcstudio.npnet import approximate, bank, records
 from pcstudio.npnet.bank import HEADS, Bank, Head
 from pcstudio.npnet.bank_head import BankHead, weights
 from pcstudio.npnet.labels import check_same_kind, one_per_shape
+from pcstudio.npnet.model import EncoderModel
 from pcstudio.npnet.shape_encoder import ShapeEncoder
 from pcstudio.npnet.shapes import Shapes
 from pcstudio.npnet.space import nearest
@@ -23,7 +23,7 @@ from pcstudio.ops import Neighbors, as_tensor, check_finite
 _QUERIES_AT_ONCE = 4096
 
 
-class ShapeClassifier(ClassifierMixin, TransformerMixin, Estimator, auto_wrap_output_keys=None):
+class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap_output_keys=None):
     """Encodes the training shapes once, and labels new ones by comparing descriptors.
 
     Args:
@@ -44,6 +44,8 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, Estimator, auto_wrap_ou
         cv_labels_: the labels that they got then.
         gamma_: the bank's temperature.
     """
+
+    ENCODER = ShapeEncoder
 
     def __init__(
         self,
@@ -68,18 +70,10 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, Estimator, auto_wrap_ou
         self.device = device
         self.random_state = random_state
 
-    def set_params(self, **options: Any) -> Self:
-        """As scikit-learn's; `encoder__k` and the like also reach the default encoder."""
-        if options.get("encoder", self.encoder) is None and any(name.startswith("encoder__") for name in options):
-            options["encoder"] = ShapeEncoder()
-        return super().set_params(**options)
-
     def fit(self, shapes: Any, labels: Any, groups: Any = None) -> Self:
         """Learn from labelled shapes. Shapes with one `groups` value, such as scans of one object, are
         left out together when scoring and calibrating."""
-        if not (self.encoder is None or isinstance(self.encoder, ShapeEncoder)):
-            checks.one_of("encoder, unless a ShapeEncoder,", self.encoder, (None, "precomputed"))
-        encoder = None if isinstance(self.encoder, str) else clone(self.encoder or ShapeEncoder())
+        encoder = None if self.encoder == "precomputed" else self._fresh_encoder()
         self._learn(*self._examples(encoder, shapes, labels, groups))
         self.encoder_: ShapeEncoder | None = encoder
         return self
@@ -145,13 +139,9 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, Estimator, auto_wrap_ou
         assert isinstance(self.head_, BankHead)
         return self.head_.gamma
 
-    def _device(self) -> torch.device:
-        return devices.resolve(self.device or getattr(self.encoder, "device", None))
-
     def _descriptors(self, encoder: ShapeEncoder | None, shapes: Any) -> Tensor:
         if encoder is not None:
-            encoder.device = self.device or getattr(self.encoder, "device", None)
-            return encoder.encode(shapes)
+            return self._placed(encoder).encode(shapes)
         descriptors = as_tensor(shapes)
         if descriptors.dim() != 2 or not descriptors.numel():
             raise ValueError(f'encoder="precomputed" expects (B, D) descriptors, got shape {tuple(descriptors.shape)}')
@@ -169,17 +159,17 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, Estimator, auto_wrap_ou
         return self._descriptors(encoder, shapes), labels, groups
 
     def _options(self, labels: np.ndarray) -> dict[str, Any]:
-        checks.one_of("head", self.head, HEADS)
+        gamma, penalty, seed = self._head_options()
         checks.one_of("half", self.half, (True, False))
         checks.one_of("approximate", self.approximate, (True, False))
         classes = len(np.unique(labels))
         return {
             "head": self.head,
-            "gamma": None if self.gamma is None else checks.number("gamma", self.gamma, 1e-6, 1e12),
-            "penalty": checks.number("penalty", self.penalty, 1e-6, 1e6),
+            "gamma": gamma,
+            "penalty": penalty,
             "budget": None if self.prototypes is None else checks.whole("prototypes", self.prototypes, classes),
             "half": self.half,
-            "seed": checks.whole("random_state", self.random_state, 0, 2**31 - 1),
+            "seed": seed,
         }
 
     def _learn(self, descriptors: Tensor, labels: np.ndarray, groups: np.ndarray | None) -> None:
@@ -198,7 +188,7 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, Estimator, auto_wrap_ou
         self._require_fitted("head_")
         if len(self.bank_.rows) < len(self.cv_labels_):
             raise ValueError(f"{purpose} needs every training shape, but this model keeps only prototypes")
-        if not isinstance(self.head_, HEADS.get(self.head, object)):
+        if self.head != self.head_.KIND:
             raise ValueError(f"head was changed to {self.head!r} after fitting; call fit again")
         descriptors = self.head_.space.descriptors(self.bank_.rows).to(self._device())
         return descriptors, self.classes_[self.bank_.labels.cpu().numpy()]
@@ -235,7 +225,7 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, Estimator, auto_wrap_ou
         self._require_fitted("head_")
         return {
             "encoder": self.encoder_ and self.encoder_._record(),
-            "head_kind": "bank" if isinstance(self.head_, BankHead) else "kernel",
+            "head_kind": self.head_.KIND,
             "head": records.record(self.head_),
             "bank": records.record(self.bank_),
             "classes": self.classes_,

@@ -4,8 +4,9 @@ It is solved in closed form: exactly for a few thousand rows, and beyond that on
 normal equations summed chunk by chunk. Both forms give leave-one-out scores without refitting.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -22,6 +23,8 @@ _GRAM_BLOCK = 512
 
 @dataclass(frozen=True)
 class KernelHead:
+    KIND: ClassVar[str] = "kernel"
+
     space: Space
     rows: Tensor  # (L, D): the landmarks, in `space`
     bandwidth: float
@@ -71,14 +74,15 @@ class LandmarkFit:
         self.jitter = _JITTER * penalty
         self.moments = self.normal.new_zeros(len(landmarks), classes)
 
-    def add(self, rows: Tensor, labels: Tensor) -> None:
-        """Take in training rows, given in `space`."""
+    def add(self, rows: Tensor, labels: Tensor, advance: Callable[[int], object] = int) -> None:
+        """Take in training rows, given in `space`, telling `advance` how many as it goes."""
         for part in pieces(len(rows), len(self.landmarks), rows.device):
             basis = self._basis(rows[part])
             self.moments.addmm_(basis.T, _one_hot(labels[part], self.classes))
             for first in range(0, len(self.landmarks), _GRAM_BLOCK):
                 last = first + _GRAM_BLOCK
                 self.normal[first:last, :last].addmm_(basis[:, first:last].T, basis[:, :last])
+            advance(len(basis))
 
     def solve(self, rows: Tensor, labels: Tensor, groups: Tensor) -> tuple[KernelHead, Tensor]:
         """The head, calibrated on these whole groups of the rows added, and their scores when left out."""

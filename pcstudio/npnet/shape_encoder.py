@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pcstudio import checks, devices
+from pcstudio.npnet import pose
 from pcstudio.npnet.codes import CodeFunction
 from pcstudio.npnet.encoder import Encoder
 from pcstudio.npnet.levels import Skeleton
@@ -33,7 +34,8 @@ class ShapeEncoder(Encoder):
         points: every shape is resampled to this many points; a mesh over its surface.
         normalize: centre, scale to the unit sphere and order the rows, so that units, place and order
             do not matter.
-        rotation: None for shapes that face one way, "yaw" for any turn about z, "any" for any pose.
+        rotation: None for shapes that face one way, "yaw" for any turn about z, "any" for any pose. Shapes
+            are aligned, then encoded in 4 or 8 views; the descriptor is 2 or 4 times as long.
         keep_size: add a code of the shape's real radius, so that a toy car differs from a car.
         centred: group differences from the centre's features; else the neighbours' own, scaled by channel.
         summary: "stages" joins each stage's max and mean; "last" adds those of the last stage.
@@ -86,7 +88,7 @@ class ShapeEncoder(Encoder):
 
     def check(self) -> None:
         super().check()
-        checks.one_of("rotation", self.rotation, (None,))
+        checks.one_of("rotation", self.rotation, (None, "yaw", "any"))
         checks.one_of("keep_size", self.keep_size, (True, False))
         checks.one_of("summary", self.summary, ("stages", "last"))
 
@@ -117,18 +119,28 @@ class ShapeEncoder(Encoder):
         self.check()
         shapes = Shapes.of(shapes)
         for chunk in self.chunks(len(shapes)):
-            yield Skeleton.build(self.sampled(shapes, chunk), k=self.k, stages=self.stages, normalize=self.normalize)
+            sampled = self.sampled(shapes, chunk)
+            if self.rotation:
+                sampled = pose.aligned(sampled, self.rotation == "yaw")
+            yield Skeleton.build(sampled, k=self.k, stages=self.stages, normalize=self.normalize)
 
     def describe(self, skeleton: Skeleton) -> Tensor:
         """The (B, D) descriptors of one chunk."""
-        _, *levels = self.features(skeleton)
-        if self.summary == "last":
-            descriptors = torch.add(*unchecked.summarize(levels[-1]).chunk(2, 1))
+        if self.rotation:
+            sets = pose.views(skeleton, self.rotation == "yaw")
+            described = (torch.stack([self._summary(view) for view in views]) for views in sets)
+            descriptors = torch.cat([extreme for values in described for extreme in values.aminmax(dim=0)], 1)
         else:
-            descriptors = torch.cat([unchecked.summarize(level) for level in levels], 1)
+            descriptors = self._summary(skeleton)
         if self.keep_size:
             return torch.cat([descriptors, _size_code(skeleton.frame.radius[:, 0], descriptors.shape[1])], 1)
         return descriptors
+
+    def _summary(self, skeleton: Skeleton) -> Tensor:
+        _, *levels = self.features(skeleton)
+        if self.summary == "last":
+            return torch.add(*unchecked.summarize(levels[-1]).chunk(2, 1))
+        return torch.cat([unchecked.summarize(level) for level in levels], 1)
 
 
 def _size_code(radius: Tensor, beside: int) -> Tensor:

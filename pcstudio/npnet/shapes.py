@@ -59,6 +59,12 @@ class Shapes:
             return torch.from_numpy(sample_surface(item, surface_samples))
         return points
 
+    def per_point(self, dtype: Any, *width: int) -> Any:
+        """Room for a result for every point: one array for an array of shapes, else a list of arrays."""
+        if self.dense:
+            return np.empty((*self.items.shape[:2], *width), dtype)
+        return [np.empty((len(self.points(index)), *width), dtype) for index in range(len(self))]
+
     def runs(self, indices: Sequence[int], device: torch.device, surface_samples: int = 0) -> Iterator[Tensor]:
         """These shapes in order, as finite float64 (b, N, 3) batches of neighbours that have one size."""
         done = 0

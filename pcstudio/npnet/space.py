@@ -30,19 +30,22 @@ class Space:
         return cls(True, mean, torch.ones_like(mean))
 
     @classmethod
-    def standard(cls, descriptors: Tensor, components: int | None = None) -> "Space":
-        """Where each channel has variance 1; optionally only the strongest principal components of that."""
+    def standard(cls, descriptors: Tensor) -> "Space":
+        """Where each channel has variance 1."""
         mean = descriptors.mean(0)
         variance = sum((piece - mean).double().square().sum(0) for piece in descriptors.split(512)) / len(descriptors)
         std = torch.as_tensor(variance).sqrt().float()
         floor = max(_SMALLEST_STD * std.median().item(), 1e-5 * mean.abs().mean().item(), 1e-30)
-        space = cls(False, mean, 1 / std.clamp(min=floor))
-        if components is None or components >= len(mean):
-            return space
-        rows = space(descriptors)
-        return replace(
-            space, basis=torch.linalg.eigh((rows.T @ rows).double())[1][:, -components:].float().contiguous()
-        )
+        return cls(False, mean, 1 / std.clamp(min=floor))
+
+    def principal(self, descriptors: Tensor, components: int, seed: int) -> "Space":
+        """This space cut down to the directions in which `descriptors` vary most."""
+        from sklearn.utils.extmath import randomized_svd
+
+        if components >= min(descriptors.shape):
+            return self
+        axes = randomized_svd(self(descriptors).cpu().numpy(), components, n_iter=3, random_state=seed)[2]
+        return replace(self, basis=torch.from_numpy(axes.T.copy()).to(self.mean.device))
 
     def __call__(self, descriptors: Tensor) -> Tensor:
         rows = (

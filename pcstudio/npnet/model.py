@@ -1,0 +1,51 @@
+"""What the classifier and the segmenter share: an encoder inside, and a choice of head."""
+
+from typing import Any, ClassVar, Self, TypeVar
+
+import torch
+from sklearn.base import clone
+
+from pcstudio import checks, devices
+from pcstudio.estimator import Estimator
+from pcstudio.npnet.bank import HEADS
+from pcstudio.npnet.encoder import Encoder
+
+AnyEncoder = TypeVar("AnyEncoder", bound=Encoder)
+
+
+class EncoderModel(Estimator):
+    ENCODER: ClassVar[type[Encoder]]
+
+    encoder: Any
+    head: str
+    gamma: float | None
+    penalty: float
+    random_state: int
+
+    def set_params(self, **options: Any) -> Self:
+        """As scikit-learn's; `encoder__k` and the like also reach the default encoder."""
+        if options.get("encoder", self.encoder) is None and any(name.startswith("encoder__") for name in options):
+            options["encoder"] = self.ENCODER()
+        return super().set_params(**options)
+
+    def _fresh_encoder(self) -> Any:
+        """A checked copy, so that later changes to the given encoder cannot spoil a fitted model."""
+        if self.encoder is not None and not isinstance(self.encoder, self.ENCODER):
+            raise ValueError(f"encoder must be a {self.ENCODER.__name__} or None, got {self.encoder!r}")
+        return clone(self.encoder or self.ENCODER()).fit()
+
+    def _device(self) -> torch.device:
+        return devices.resolve(self.device or getattr(self.encoder, "device", None))
+
+    def _placed(self, encoder: AnyEncoder) -> AnyEncoder:
+        encoder.device = self._device()
+        return encoder
+
+    def _head_options(self) -> tuple[float | None, float, int]:
+        """Checked: γ, the penalty and the seed."""
+        checks.one_of("head", self.head, HEADS)
+        return (
+            None if self.gamma is None else checks.number("gamma", self.gamma, 1e-6, 1e12),
+            checks.number("penalty", self.penalty, 1e-6, 1e6),
+            checks.whole("random_state", self.random_state, 0, 2**31 - 1),
+        )

@@ -1,0 +1,109 @@
+"""Fitting either head to the parts of one category. Descriptors stream past, and only a summary is kept."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio.npnet import bank_head
+from pcstudio.npnet.bank_head import BankHead
+from pcstudio.npnet.cues import CUE_SHARES
+from pcstudio.npnet.kernel_head import KernelHead, LandmarkFit, spread_over_classes
+from pcstudio.npnet.point_encoder import PointEncoder
+from pcstudio.npnet.shapes import Shapes
+from pcstudio.npnet.space import Space
+
+# Principal components that the kernel head keeps. More did no better on held-out cars, and cost more.
+_COMPONENTS = 64
+_ROWS_FOR_COMPONENTS = 4096
+_SHAPES_FOR_COMPONENTS = 128
+_ROWS_PER_LANDMARK = 48
+_FEWEST_ROWS_PER_SHAPE = 32
+_HELD_SHAPES = 48  # each is left out in turn, for calibration and cv_score_
+_FEWEST_HELD_SHAPES = 12
+_HELD_ROWS_PER_SHAPE = 256  # for the bank
+
+# For each shape that was left out: the truth and the prediction of some of its points.
+LeftOut = list[tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass
+class Category:
+    """The training shapes of one category, in a random order."""
+
+    encoder: PointEncoder
+    shapes: Shapes
+    labels: Sequence[np.ndarray]  # of all of `shapes`
+    members: list[int]
+    parts: np.ndarray
+    cues: bool
+    seed: int
+    advance: Callable[[int], object]
+
+    def labelled(self, members: Sequence[int], most: int | None = None) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """Piece by piece: a shape's place in `members`, and the descriptors and part numbers of its labelled
+        points, or of `most` of them at random."""
+        place = {index: number for number, index in enumerate(members)}
+        kept = np.empty(0, int)
+        for piece in self.encoder.pieces(self.shapes, members, self.cues):
+            for index, descriptors in zip(piece.shapes, piece.descriptors, strict=True):
+                if piece.rows.start == 0:
+                    kept = np.flatnonzero(self.labels[index] >= 0)
+                    if most is not None and most < len(kept):
+                        kept = np.sort(np.random.default_rng([self.seed, index]).choice(kept, most, replace=False))
+                rows = kept[slice(*np.searchsorted(kept, [piece.rows.start, piece.rows.stop]))]
+                codes = torch.from_numpy(np.searchsorted(self.parts, self.labels[index][rows])).to(descriptors.device)
+                yield place[index], descriptors[torch.from_numpy(rows - piece.rows.start)], codes
+            if members is self.members:
+                self.advance(len(piece.shapes) * (piece.rows.stop == piece.size))
+
+    def sample(
+        self, members: Sequence[int], most: int, through: Callable[[Tensor], Tensor] = lambda rows: rows
+    ) -> tuple[Tensor, ...]:
+        """`labelled`, joined: the rows, their part numbers, and their shapes' places."""
+        pieces = [
+            (through(descriptors), codes, torch.full_like(codes, place))
+            for place, descriptors, codes in self.labelled(members, most)
+        ]
+        return tuple(torch.cat(column) for column in zip(*pieces, strict=True))
+
+    def left_out(self, scores: Tensor, codes: Tensor, places: Tensor) -> LeftOut:
+        truth, predicted = (self.parts[values.cpu().numpy()] for values in (codes, scores.argmax(1)))
+        return [(truth[own], predicted[own]) for own in (places == places.unique()[:, None]).cpu().numpy()]
+
+
+def fit_kernel(category: Category, landmarks: int, penalty: float) -> tuple[KernelHead, LeftOut]:
+    few = category.members[:_SHAPES_FOR_COMPONENTS]
+    sample = category.sample(few, -(-_ROWS_FOR_COMPONENTS // len(few)))[0]
+    space = Space.standard(sample)
+    space.scale[-len(CUE_SHARES) :] *= (sample.new_tensor(CUE_SHARES) * category.encoder.width).sqrt()
+    space = space.principal(sample, _COMPONENTS, category.seed)
+    per_shape = max(_FEWEST_ROWS_PER_SHAPE, landmarks * _ROWS_PER_LANDMARK // len(category.members))
+    rows, codes, places = category.sample(category.members, per_shape, space)
+    solver = LandmarkFit(
+        space, rows[spread_over_classes(codes, landmarks, category.seed)], len(category.parts), penalty
+    )
+    solver.add(rows, codes, lambda _: category.advance(0))
+    held = places < np.clip(len(category.members) // 4, _FEWEST_HELD_SHAPES, _HELD_SHAPES)
+    head, scores = solver.solve(rows[held], codes[held], places[held])
+    return head, category.left_out(scores, codes[held], places[held])
+
+
+def fit_bank(category: Category, gamma: float | None) -> tuple[BankHead, LeftOut]:
+    """One prototype, the mean descriptor, for each part of each shape."""
+    classes = len(category.parts)
+    sums: dict[tuple[int, int], Tensor] = {}  # a sum points the way that the mean does
+    for place, descriptors, codes in category.labelled(category.members):
+        totals = torch.nn.functional.one_hot(codes, classes).T.float() @ descriptors
+        for code in codes.unique().tolist():
+            sums[place, code] = totals[code] + sums.get((place, code), 0)
+    prototypes = torch.stack(list(sums.values()))
+    owners, labels = torch.tensor(list(sums), device=prototypes.device).T.contiguous()
+    space = Space.cosine(prototypes)
+    bank = BankHead.of(space, space(prototypes), labels, classes)
+
+    rows, codes, places = category.sample(category.members[:_HELD_SHAPES], _HELD_ROWS_PER_SHAPE, space)
+    head, scores = bank.tuned(bank_head.leaving_out(rows, places, bank.rows, owners), codes, places, gamma)
+    return head, category.left_out(scores, codes, places)

@@ -1,0 +1,232 @@
+"""Part segmentation without training."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio import checks, devices, metrics
+from pcstudio.npnet import part_heads, part_labels, records
+from pcstudio.npnet.bank import HEADS, Head
+from pcstudio.npnet.classifier import ShapeClassifier
+from pcstudio.npnet.labels import check_same_kind, one_per_shape
+from pcstudio.npnet.model import EncoderModel
+from pcstudio.npnet.point_encoder import PointEncoder
+from pcstudio.npnet.shape_encoder import ShapeEncoder
+from pcstudio.npnet.shapes import Shapes
+from pcstudio.progress import progress
+
+# Enough to tell categories apart, at a tenth of the cost of the points' own descriptors.
+_CATEGORY_ENCODER: dict[str, Any] = {"dim": 9, "k": 64, "stages": 3}
+_MOST_LANDMARKS = 16384
+_MOST_PARTS = 1024  # of one category
+
+
+class PartSegmenter(EncoderModel):
+    """Labels each point of a shape with a part of the shape's category. Each category has its own head.
+
+    Results come in input order: one array for an array of shapes, a list for a list, one shape's for a Cloud.
+
+    Args:
+        encoder: a `PointEncoder`; by default NPNet's.
+        head: "kernel", ridge regression in closed form, or "bank", the paper's vote of part prototypes.
+        gamma: the bank's temperature; None chooses it for each category by leaving shapes out.
+        penalty: the kernel head's ridge penalty.
+        landmarks: the kernel head's size for each category. Fitting time grows with its cube.
+        device: "cpu" or "cuda"; by default the encoder's, else the GPU if there is one.
+        random_state: seeds the choice of training points and landmarks.
+
+    Attributes:
+        classes_: the parts seen, sorted; the columns of `predict_proba`.
+        categories_: the categories seen, sorted.
+        category_parts_: the parts seen in each category.
+        cv_score_: instance mIoU on a sample of the training shapes, each left out in turn.
+    """
+
+    ENCODER = PointEncoder
+
+    def __init__(
+        self,
+        encoder: PointEncoder | None = None,
+        head: Literal["kernel", "bank"] = "kernel",
+        *,
+        gamma: float | None = 300.0,
+        penalty: float = 0.03,
+        landmarks: int = 2048,
+        device: devices.Device = None,
+        random_state: int = 0,
+    ) -> None:
+        self.encoder = encoder
+        self.head = head
+        self.gamma = gamma
+        self.penalty = penalty
+        self.landmarks = landmarks
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, shapes: Any, parts: Any = None, categories: Any = None) -> Self:
+        """Learn from shapes with a part for each point: `parts`, or the Clouds' labels; -1 is unlabelled.
+
+        Without `categories`, shapes that share a part number form a category.
+        """
+        gamma, penalty, seed = self._head_options()
+        landmarks = checks.whole("landmarks", self.landmarks, most=_MOST_LANDMARKS)
+        encoder = self._placed(self._fresh_encoder())
+        shapes = Shapes.of(shapes)
+        labels = part_labels.one_per_point(shapes, parts)
+        present = [part_labels.present(values) for values in labels]
+        usable = np.flatnonzero([len(values) for values in present])
+        if not len(usable):
+            raise ValueError("no point has a label: every part is -1")
+        if categories is None:
+            named = part_labels.implied_categories([present[index] for index in usable])
+        else:
+            named = _categories(shapes, categories)[usable]
+        kinds, codes = np.unique(named, return_inverse=True)
+
+        heads, part_lists, scores = [], [], []
+        with progress("Learning parts", len(usable)) as advance:
+            for code, kind in enumerate(kinds.tolist()):
+                members = np.random.default_rng(seed).permutation(usable[codes == code]).tolist()
+                own = np.unique(np.concatenate([present[index] for index in members]))
+                if len(own) > _MOST_PARTS:
+                    raise ValueError(f"category {kind!r} has {len(own):,} parts, over the limit of {_MOST_PARTS:,}")
+                category = part_heads.Category(
+                    encoder, shapes, labels, members, own, self.head == "kernel", seed, advance
+                )
+                head, left_out = (
+                    part_heads.fit_bank(category, gamma)
+                    if self.head == "bank"
+                    else part_heads.fit_kernel(category, landmarks, penalty)
+                )
+                truth, predicted = zip(*left_out, strict=True)
+                scores.append(metrics.part_miou(truth, predicted, [0] * len(truth), [own]).instance)
+                heads.append(head)
+                part_lists.append(own)
+
+        recogniser = None
+        if len(kinds) > 1:
+            small = ShapeEncoder(**_CATEGORY_ENCODER, points=encoder.points, normalize=encoder.normalize)
+            recogniser = ShapeClassifier(small, device=encoder.device, random_state=seed)
+            recogniser.fit([shapes.items[index] for index in usable], codes)
+        return self._adopt(
+            encoder, heads, kinds, part_lists, recogniser, np.average(scores, weights=np.bincount(codes))
+        )
+
+    def transform(self, shapes: Any) -> Any:
+        """Each point's descriptor."""
+        self._require_fitted("heads_")
+        return self._placed(self.encoder_).transform(shapes)
+
+    def predict_categories(self, shapes: Any) -> np.ndarray:
+        """The category that each shape is taken for when none is given."""
+        codes = self._category_codes(Shapes.of(shapes), None)
+        return self.categories_[codes]
+
+    def predict(self, shapes: Any, categories: Any = None) -> Any:
+        """Each point's part, among those of its shape's category, which is inferred unless given."""
+        shapes = Shapes.of(shapes)
+        out = self._predicted(shapes, self._category_codes(shapes, categories))
+        return out[0] if shapes.single else out
+
+    def predict_proba(self, shapes: Any, categories: Any = None) -> Any:
+        """Each point's float32 probabilities for `classes_`; zero for the parts of other categories."""
+        shapes = Shapes.of(shapes)
+        codes = self._category_codes(shapes, categories)
+        out = shapes.per_point(np.float32, len(self.classes_))
+        for index, rows, scores in self._scores(shapes, codes):
+            columns = np.searchsorted(self.classes_, self._parts[codes[index]])
+            out[index][rows] = 0
+            out[index][rows, columns] = self.heads_[codes[index]].calibration(scores).cpu().numpy()
+        return out[0] if shapes.single else out
+
+    def evaluate(self, shapes: Any, parts: Any = None, categories: Any = None) -> metrics.PartScores:
+        """Instance and class mIoU, the authors' variant, and each shape's IoU. A part never seen scores 0."""
+        shapes = Shapes.of(shapes)
+        truth, codes = part_labels.one_per_point(shapes, parts), self._category_codes(shapes, categories)
+        predicted = self._predicted(shapes, codes)
+        if categories is None:  # a wrong guess must not earn credit for its category's absent parts
+            for index, labels in enumerate(truth):
+                covered = [np.isin(labels, own).sum() for own in self._parts]
+                codes[index] = codes[index] if covered[codes[index]] == max(covered) else np.argmax(covered)
+        return metrics.part_miou(truth, predicted, codes, self._parts)
+
+    def score(self, shapes: Any, parts: Any = None, categories: Any = None) -> float:
+        """Instance mIoU by the standard rule."""
+        return self.evaluate(shapes, parts, categories).instance
+
+    def _category_codes(self, shapes: Shapes, categories: Any) -> np.ndarray:
+        self._require_fitted("heads_")
+        if categories is None:
+            if self._recogniser is None:
+                return np.zeros(len(shapes), int)
+            return self._recogniser.set_params(device=self._device()).predict(shapes)
+        named = _categories(shapes, categories)
+        check_same_kind("categories", named, self.categories_)
+        for index in np.flatnonzero(~np.isin(named, self.categories_))[:1]:
+            raise ValueError(
+                f"shape {index} has category {named[index].item()!r}, which was not seen in training; "
+                f"the model knows {self.categories_.tolist()}"
+            )
+        return np.searchsorted(self.categories_, named)
+
+    def _scores(self, shapes: Shapes, codes: np.ndarray) -> Iterator[tuple[int, slice, Tensor]]:
+        """A shape, some of its rows, and their scores for its category's parts."""
+        if self.heads_[0].rows.device != self._device():
+            self.heads_ = records.on_device(self._device(), *self.heads_)
+        with progress("Labelling parts", len(shapes)) as advance:
+            for piece in self._placed(self.encoder_).pieces(
+                shapes, range(len(shapes)), self.heads_[0].KIND == "kernel"
+            ):
+                for index, descriptors in zip(piece.shapes, piece.descriptors, strict=True):
+                    head = self.heads_[codes[index]]
+                    yield index, piece.rows, head.scores(head.space(descriptors))
+                    advance(piece.rows.stop == piece.size)
+
+    def _predicted(self, shapes: Shapes, codes: np.ndarray) -> Any:
+        out = shapes.per_point(np.int64)
+        for index, rows, scores in self._scores(shapes, codes):
+            out[index][rows] = self._parts[codes[index]][scores.argmax(1).cpu().numpy()]
+        return out
+
+    def _adopt(
+        self,
+        encoder: PointEncoder,
+        heads: list[Any],
+        categories: np.ndarray,
+        parts: list[np.ndarray],
+        recogniser: ShapeClassifier | None,
+        cv_score: Any,
+    ) -> Self:
+        self.heads_: list[Head] = heads
+        self.encoder_, self.categories_, self.cv_score_ = encoder, categories, float(cv_score)
+        self._parts, self._recogniser = [own.astype(np.int64) for own in parts], recogniser
+        self.classes_ = np.unique(np.concatenate(self._parts))
+        self.category_parts_ = {kind: own.tolist() for kind, own in zip(categories.tolist(), parts, strict=True)}
+        return self
+
+    def _state(self) -> dict[str, Any]:
+        self._require_fitted("heads_")
+        return {
+            "encoder": self.encoder_._record(),
+            "head_kind": self.heads_[0].KIND,
+            "heads": [records.record(head) for head in self.heads_],
+            "categories": self.categories_,
+            "parts": self._parts,
+            "recogniser": self._recogniser and self._recogniser._record(),
+            "cv_score": self.cv_score_,
+        }
+
+    def _restore(self, state: dict[str, Any], rebuild: Callable[[dict[str, Any]], Any]) -> Self:
+        heads = [records.restore(HEADS[state["head_kind"]], head, torch.device("cpu"), {}) for head in state["heads"]]
+        encoder, recogniser = rebuild(state["encoder"]), state["recogniser"] and rebuild(state["recogniser"])
+        return self._adopt(encoder, heads, state["categories"], state["parts"], recogniser, state["cv_score"])
+
+
+def _categories(shapes: Shapes, categories: Any) -> np.ndarray:
+    """One for each shape; a single value serves them all."""
+    if isinstance(categories, str) or getattr(categories, "ndim", None) == 0 or isinstance(categories, int):
+        categories = [categories.item() if hasattr(categories, "item") else categories] * len(shapes)
+    return one_per_shape("categories", categories, len(shapes))
