@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from pcstudio import devices
-from pcstudio.metrics import accuracy_interval
+from pcstudio.cloud import whole_numbers
+from pcstudio.metrics import accuracy_interval, mean_interval
 from pcstudio.npnet.codes import CODES
 from pcstudio.npnet.labels import check_same_kind
 from pcstudio.npnet.sweep_cache import ResultCache
@@ -19,14 +20,18 @@ from pcstudio.npnet.sweep_reuse import Descriptors
 from pcstudio.npnet.sweep_settings import Setting, Task
 
 Result = dict[str, Any]
+SCORES = ("cv_score", "test_score", "test_low", "test_high", "gamma_used")
 
-# The first estimate's budget, in values of the position code: about 0.3 s of two cores, or of a GPU.
-_FIRST_WORK = {"cpu": 2.7e9, "cuda": 5e11}
+# The first estimate's budget, in units of one value of the position code: about 0.4 s of two cores.
+_FIRST_WORK = {"cpu": 3.8e9, "cuda": 4e11}
+_PARTS_COST = 6  # of a shape, in encodings: fitting passes over it twice, and the head over its points
+_LANDMARKS_PER_SHAPE = 16
+_LABELS_PER_SHAPE = 128
 _GROWTH = 4
 
 
 class Bench:
-    """Results hold `cv_score`, `test_score`, `test_low`, `test_high`, `gamma_used` and the encoder's costs."""
+    """Results hold SCORES and the encoder's costs. For one thread at a time."""
 
     def __init__(self, train: Any, test: Any, task: Task, device: devices.Device = None, cache: bool = True) -> None:
         self.train, self.test = Examples("train", train, task), Examples("test", test, task)
@@ -61,34 +66,47 @@ class Bench:
             labels = name["labels"] if self.task == "shapes" else f"{name['parts']}, categories={name['labels']}"
             return f"{name['points']}, {labels}" + (f", groups={name['groups']}" if grouped else "")
 
-        fit, score = arguments(self.train, self.train.groups is not None), arguments(self.test, False)
+        fit, score = (
+            arguments(self.train, self.train.groups is not None and self.task == "shapes"),
+            arguments(self.test, False),
+        )
         return f"{setting.source}.fit({fit}).score({score})"
 
     def _subsets(self, setting: Setting) -> Iterator[tuple[int, int]]:
         """How many training and test shapes each estimate takes."""
-        encoder, block = setting.encoder, self._descriptors.block
-        work = encoder.points * (min(encoder.k, encoder.points) + 20) * (encoder.dim * encoder.stages + 40)
-        count = _FIRST_WORK[self.device.type] / work
+        encoder, block = setting.encoder, self._descriptors.block if self.task == "shapes" else 1
+        k = min(encoder.k, encoder.points)
+        work = encoder.points * (3000 + 90 * k + encoder.dim * encoder.stages * (k + 14))  # sampling, search, stages
+        count = _FIRST_WORK[self.device.type] / work / (1 if self.task == "shapes" else _PARTS_COST)
         classes = len(np.unique(self.train.labels))
-        while 2 * count < len(self.train) + len(self.test):
+        while 1.5 * (count := max(count, 3 * classes)) < len(self.train) + len(self.test):
             train, test = (block * max(1, round(share * count / block)) for share in (0.7, 0.3))
             yield min(max(train, 2 * classes), len(self.train)), min(max(test, classes), len(self.test))
-            count = _GROWTH * max(count, 3 * classes)
+            count *= _GROWTH
 
     def _score(self, setting: Setting, train_count: int, test_count: int) -> Result:
+        score = self._classify if self.task == "shapes" else self._segment
+        return dict(zip(SCORES, map(float, score(setting, train_count, test_count)), strict=True))
+
+    def _classify(self, setting: Setting, train_count: int, test_count: int) -> tuple[float, ...]:
         train, test = self.train.first(train_count), self.test.first(test_count)
         model = setting.estimator(encoder="precomputed")
         descriptors = self._descriptors.of(setting.encoder, self.train, train_count)
         model.fit(descriptors, self.train.labels[train], take(self.train.groups, train))
         score = model.score(self._descriptors.of(setting.encoder, self.test, test_count), self.test.labels[test])
-        low, high = accuracy_interval(score, test_count)
-        return {
-            "cv_score": float(model.cv_score_),
-            "test_score": score,
-            "test_low": low,
-            "test_high": high,
-            "gamma_used": float(getattr(model, "gamma_", math.nan)),
-        }
+        return model.cv_score_, score, *accuracy_interval(score, test_count), getattr(model, "gamma_", math.nan)
+
+    def _segment(self, setting: Setting, train_count: int, test_count: int) -> tuple[float, ...]:
+        """Points' descriptors are too large to keep, so each setting streams its own."""
+        model, (shapes, parts, categories) = setting.estimator(), self.train.with_parts(train_count)
+        if train_count + test_count < len(self.train) + len(self.test):  # an estimate needs a small head too
+            per_category = train_count / len(np.unique(self.train.labels))
+            model.set_params(landmarks=min(model.landmarks, round(_LANDMARKS_PER_SHAPE * per_category)))
+            parts = [_thinned(labels) for labels in parts]
+        model.fit(shapes, parts, categories)
+        scores = model.evaluate(*self.test.with_parts(test_count))
+        gamma = setting.columns()["gamma"] or math.nan
+        return model.cv_score_, scores.instance, *mean_interval(scores.shapes[~np.isnan(scores.shapes)]), gamma
 
     def _cost(self, setting: Setting) -> Result:
         batch = self.train.first(BATCH[self.device.type])
@@ -119,3 +137,12 @@ class Bench:
                 disk.put(key, found)
         self._known[key] = found
         return found
+
+
+def _thinned(parts: Any) -> np.ndarray:
+    """One shape's parts, with all but an even spread of its labelled points marked as unlabelled."""
+    parts = whole_numbers(parts, "parts")
+    labelled, thin = np.flatnonzero(parts >= 0), np.full(parts.shape, -1)
+    kept = labelled[:: max(1, len(labelled) // _LABELS_PER_SHAPE)]
+    thin[kept] = parts[kept]
+    return thin

@@ -1,6 +1,5 @@
 """What an encoder costs, measured on a small batch that shares nothing with the rest of a sweep."""
 
-import math
 import time
 import weakref
 from collections.abc import Callable
@@ -11,9 +10,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pcstudio import devices
-from pcstudio.progress import progress
+from pcstudio.npnet.point_encoder import PointEncoder
+from pcstudio.npnet.shapes import Shapes
+from pcstudio.progress import progress, reporting_to
 
 BATCH = {"cpu": 8, "cuda": 256}
+_WEIGHED = 2  # shapes; memory grows in step with the batch, so more would show nothing new
 _ROUNDS = 3
 
 
@@ -43,21 +45,31 @@ def cost(encoder: Any, shapes: Any, clock: Callable[[], float] = time.perf_count
     """Milliseconds and peak MiB for each of these shapes, from raw points to descriptors."""
     device = devices.resolve(encoder.device)
     # Past one chunk the peak stops growing, which would make the figure for each shape too low.
-    shapes = shapes[: len(next(encoder.chunks(len(shapes))))]
+    few = shapes[: min(_WEIGHED, len(next(encoder.chunks(len(shapes)))))]
 
-    def timed() -> float:
+    def seconds(batch: Any) -> float:
         started = clock()
-        encoder.encode(shapes)
+        _encode(encoder, batch)
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         return clock() - started
 
-    with progress("Timing the encoder", _ROUNDS + 1) as advance:
-        best = math.inf
-        for _ in range(_ROUNDS):  # the best leaves out compilation and most of other programs' work
-            best = min(best, timed())
+    # The least of several rounds leaves out compilation, most of other programs' work, and buffers freed late.
+    times, peaks = [], []
+    with progress("Measuring time and memory", _ROUNDS) as advance, reporting_to(lambda *_: advance(0)):
+        for _ in range(_ROUNDS):
+            times.append(seconds(shapes))
+            with PeakMemory() as memory:
+                seconds(few)
+            peaks.append(memory.peak)
             advance(1)
-        with PeakMemory() as memory:
-            timed()
-        advance(1)
-    return {"ms_per_shape": 1e3 * best / len(shapes), "mib_per_shape": memory.peak / 2**20 / len(shapes)}
+    return {"ms_per_shape": 1e3 * min(times) / len(shapes), "mib_per_shape": min(peaks) / 2**20 / len(few)}
+
+
+def _encode(encoder: Any, shapes: Any) -> None:
+    """As the estimators do it, with the descriptors staying on the device."""
+    if isinstance(encoder, PointEncoder):
+        for _ in encoder.pieces(Shapes.of(shapes), range(len(shapes))):
+            pass
+    else:
+        encoder.encode(shapes)

@@ -1,17 +1,18 @@
 """One side of a sweep's data: checked, put in a stratified order, and named by its content."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from pcstudio.cloud import Cloud, as_array
+from pcstudio.cloud import as_array
 from pcstudio.npnet.labels import one_per_shape
 from pcstudio.npnet.shapes import Shapes
 from pcstudio.npnet.sweep_settings import Task
-from pcstudio.ops import check_finite
 
 
 class Examples:
@@ -55,6 +56,11 @@ class Examples:
     def points(self, rows: np.ndarray) -> Any:
         return self.shapes.items if np.array_equal(rows, np.arange(len(self))) else take(self.shapes.items, rows)
 
+    def with_parts(self, count: int) -> tuple[Any, Any, np.ndarray]:
+        """A stratified subset's shapes, parts and categories."""
+        rows = self.first(count)
+        return self.points(rows), take(self.parts, rows), self.labels[rows]
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that scores depend on. Bad shapes are refused here, while their rows are still known."""
@@ -66,20 +72,22 @@ class Examples:
             digest.update(f"{array.dtype.str}{array.shape}".encode())
             digest.update(array.reshape(-1).view(np.uint8).data)
 
-        items = self.shapes.items
-        on_host = items.cpu() if isinstance(items, Tensor) else items
-        shapes = Shapes(on_host)
-        for index in range(len(self)):
-            points = shapes.points(index)
-            array = as_array(points)
-            if not np.isfinite(array).all():
-                check_finite(points[None].double(), lambda _, index=index: f"{self.name} shape {index}")  # type: ignore[misc]
-            add(array)
-            if not shapes.dense and isinstance(on_host[index], Cloud):
-                add(on_host[index].faces)
-        for values in (self.labels, self.groups, *(() if self.parts is None else self.parts)):
+        try:
+            for run in self._checked():
+                add(run)
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from None
+        meshes = [] if self.shapes.dense else [getattr(shape, "faces", None) for shape in self.shapes.items]
+        for values in (self.labels, self.groups, *meshes, *(() if self.parts is None else self.parts)):
             add(values)
         return digest.hexdigest()
+
+    def _checked(self) -> Iterable[Any]:
+        """The points, in batches. A sound array is taken as it is, which is several times quicker."""
+        whole = self.shapes.items
+        if isinstance(whole, np.ndarray) and whole.dtype.kind == "f" and whole.size and np.isfinite(whole).all():
+            return [whole]
+        return self.shapes.runs(range(len(self)), torch.device("cpu"))
 
 
 def take(values: Any, rows: np.ndarray) -> Any:

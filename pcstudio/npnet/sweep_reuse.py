@@ -1,6 +1,6 @@
 """Descriptors for one setting after another, with as little as possible computed twice."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -41,31 +41,25 @@ class Descriptors:
         with progress(f"Encoding {examples.name} shapes", count) as advance:
             for start in starts:
                 if (examples.name, start) not in self._blocks:
-                    skeletons = self._skeletons_at(encoder, examples, start)
+                    skeletons = self._skeletons_at(self._describer, examples, start)
                     self._blocks[examples.name, start] = torch.cat([*map(self._describer.describe, skeletons)])
                 advance(min(self.block, count - start))
         width = None if self._describer.stages == encoder.stages else 4 * encoder.dim * (2**encoder.stages - 1)
         descriptors = torch.cat([self._blocks[examples.name, start][:, :width] for start in starts])
         return descriptors[torch.from_numpy(examples.order[:count].argsort()).to(descriptors.device)]
 
-    def _skeletons_at(self, encoder: ShapeEncoder, examples: Examples, start: int) -> Any:
-        encoder = self._describer or encoder
+    def _skeletons_at(self, encoder: ShapeEncoder, examples: Examples, start: int) -> Iterator[Skeleton]:
         if self._builder is None or not _builds(self._builder, encoder):
             self._builder, self._skeletons, self._room = encoder, {}, self._budget
         if kept := self._skeletons.get((examples.name, start)):
-            return kept
-        skeletons = self._builder.skeletons(examples.points(examples.order[start : start + self.block]))
-        # Each stage has half the centres of the one before, so all of them have fewer than `points`.
-        size = 4 * self.block * encoder.points * (min(encoder.k, encoder.points) + 16) * _views(encoder)
-        if size > self._room:
-            return skeletons
-        kept = self._skeletons[examples.name, start] = list(skeletons)
-        self._room -= size
-        return kept
-
-
-def _views(encoder: ShapeEncoder) -> int:
-    return 1
+            yield from kept
+            return
+        kept = []
+        for skeleton in self._builder.skeletons(examples.points(examples.order[start : start + self.block])):
+            self._room -= sum(part.nbytes for part in (*skeleton.near, *skeleton.points, *skeleton.grid))
+            kept = [*kept, skeleton] if self._room >= 0 else []
+            yield skeleton
+        self._skeletons[examples.name, start] = kept
 
 
 def _builds(builder: ShapeEncoder, encoder: ShapeEncoder) -> bool:

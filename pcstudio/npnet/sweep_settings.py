@@ -43,8 +43,10 @@ class Setting:
             raise ValueError(f"cannot vary {', '.join(unknown)}; the options are {known}")
         if values.get("gamma") is not None:
             checks.number("gamma", values["gamma"], 1e-6, 1e12)
-            if values.setdefault("head", "bank") != "bank":
-                del values["gamma"]  # only the bank has one
+        if "gamma" in values:
+            values.setdefault("head", "bank")
+        if values.get("head") != "bank":
+            values.pop("gamma", None)  # only the bank has one
         model = model_kind(encoder_kind.preset(preset, **for_encoder, device=device), **values)
         checks.one_of("head", model.head, HEADS)
         model.encoder.check()
@@ -70,6 +72,8 @@ class Setting:
     def columns(self, also: Iterable[str] = ()) -> dict[str, Any]:
         """Its part of a table's row."""
         values = {"preset": self.preset, **self.options}
+        if values["head"] != "bank":
+            values["gamma"] = None
         if callable(values["code"]):
             values["code"] = _name(values["code"])
         return {"task": self.task} | {name: values[name] for name in (*COLUMNS, *also)}

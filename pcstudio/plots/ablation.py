@@ -53,7 +53,7 @@ def ablation(table: "pd.DataFrame", *factors: str, costs: bool = True) -> Static
             if shape != (1, 1):
                 axes.set_title(f"({chr(96 + len(figure.axes))})", loc="left", fontsize=10, fontweight="bold", color=INK)
     keys = {name: Line2D([], [], color=color, lw=5) for name, color in colors.items()}
-    keys[TRAINING[table["task"].iloc[0]]] = Line2D([], [], color=INK, **_TRAINING_STYLE)
+    keys[TRAINING] = Line2D([], [], color=INK, **_TRAINING_STYLE)
     keys["test, with 95% interval"] = Line2D([], [], color=INK, **_TEST_STYLE)
     columns = 2 if shape[1] == 1 else 5
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)

@@ -15,7 +15,7 @@ FACTORS = {
     "gamma": "Bank temperature γ",
 }
 SCORES = {"shapes": "Accuracy", "parts": "Instance mIoU"}
-TRAINING = {"shapes": "leave-one-out", "parts": "held out of training"}
+TRAINING = "leave-one-out"
 COSTS = {"ms_per_shape": ("Encoding time", "ms"), "mib_per_shape": ("Peak memory", "MiB")}
 HEAD_COLORS = {"kernel": PALETTE[0], "bank": PALETTE[1]}
 COST_COLOR = PALETTE[2]

@@ -18,7 +18,7 @@ class Adaptable:
         self._owner, self._fixed, self._base, self._labels = owner, fixed, base, labels
         stops = spread(0.02, 3, None, log=True, whole=False) if base else spread(0, 1, 0.05, log=False, whole=False)
         self.slider = Slider(stops=stops, value=0.5)
-        self.box = ipywidgets.Checkbox(description=f"{labels[1][-1]} adapts to each shape", indent=False)
+        self.box = ipywidgets.Checkbox(description=f"Adaptive {labels[1][-1]}", indent=False)
         self._showing = False
         self._show()
         owner.observe(self._show, [fixed, base or fixed])

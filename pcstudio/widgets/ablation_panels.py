@@ -7,7 +7,7 @@ from urllib.parse import quote
 import ipywidgets
 
 from pcstudio.plots.ablation_charts import Run
-from pcstudio.plots.ablation_terms import COSTS, TRAINING
+from pcstudio.plots.ablation_terms import COSTS, HEAD_COLORS, SCORES, TRAINING
 from pcstudio.plots.figure import Surface
 from pcstudio.plots.style import ACCENT, INK
 from pcstudio.widgets.pictured import Pictured
@@ -34,8 +34,8 @@ class Readout(Pictured, ipywidgets.HTML):
         self.estimated = "shapes" in run
         basis = f"{run['shapes']:,} of {total:,}" if self.estimated else f"{total:,}" if "cv_score" in run else _WAITING
         self.tiles = [
-            (TRAINING[task].capitalize(), _percent(run, "cv_score"), "choose by this"),
-            ("Test", _percent(run, "test_score"), f"95% interval: {_interval(run)}"),
+            (f"{SCORES[task]}, training", _percent(run, "cv_score"), f"{TRAINING}; choose by this"),
+            (f"{SCORES[task]}, test", _percent(run, "test_score"), f"95% interval: {_interval(run)}"),
             *((title, cost, "a shape") for (title, _), cost in zip(COSTS.values(), _costs(run), strict=True)),
             ("Estimate", basis, "shapes, stratified") if self.estimated else ("Scored on", basis, "shapes"),
         ]
@@ -53,11 +53,36 @@ class Readout(Pictured, ipywidgets.HTML):
             figure.text(left, 0.2, note, fontsize=8, color=INK, alpha=0.7)
 
 
+class Key(Pictured, ipywidgets.HTML):
+    """One legend for the three charts; plotly's own would push one of them off the shared baseline."""
+
+    def show(self, runs: Sequence[Run], factor: str) -> None:
+        heads = {run.get("head") for run in runs}
+        self.entries = [("■", color, f"{head} head") for head, color in HEAD_COLORS.items() if head in heads]
+        self.entries += [("─●─", "", TRAINING), ("··○··", "", "test, with 95% interval")]
+        self.entries += [("– – –", "", "adaptive")] * any(run.get(factor) is None for run in runs)
+        self.entries.append(("◇", ACCENT, "estimate") if "shapes" in runs[-1] else ("◯", ACCENT, "current"))
+        entries = "".join(
+            f'<span><b style="color: {color or "inherit"}">{mark}</b>{name}</span>'
+            for mark, color, name in self.entries
+        )
+        self.value = f'<div class="pcs-key">{entries}</div>'
+
+    def picture_inches(self) -> tuple[float, float]:
+        return 10.0, 0.3
+
+    def draw_picture(self, figure: Surface) -> None:
+        left = 0.01
+        for mark, color, name in self.entries:
+            figure.text(left, 0.4, f"{mark} {name}", fontsize=8.5, color=color or INK)
+            left += 0.04 + 0.0066 * len(mark + name)
+
+
 class PinnedRuns(Pictured, ipywidgets.HTML):
     """A table of the pinned runs, best training score first."""
 
-    def show(self, pins: Sequence[Run], task: str) -> None:
-        titles = ["Pin", "σ", "λ", "d", "k", "Stages", "Head", TRAINING[task].capitalize(), "Test", "95% interval"]
+    def show(self, pins: Sequence[Run]) -> None:
+        titles = ["Pin", "σ", "λ", "d", "k", "Stages", "Head", TRAINING.capitalize(), "Test", "95% interval"]
         ranked = sorted(pins, key=lambda run: -run.get("cv_score", -1))
         self.rows = [[*titles, "Time", "Memory"], *map(_cells, ranked)] if pins else []
         rows = "".join(
