@@ -2,10 +2,8 @@
 
 import json
 from collections.abc import Callable
-from importlib.resources import files
 from typing import Any
 
-import anywidget
 import traitlets
 from plotly.utils import PlotlyJSONEncoder
 
@@ -13,16 +11,19 @@ from pcstudio.plots.charts import draw_chart
 from pcstudio.plots.figure import Surface
 from pcstudio.plots.style import TEMPLATE
 from pcstudio.widgets.pictured import Pictured, source
+from pcstudio.widgets.plotly_loader import PlotlyLoader
+
+BLANK = {"layout": {"xaxis": {"visible": False}, "yaxis": {"visible": False}}}
 
 
-class Chart(Pictured, anywidget.AnyWidget):
+class Chart(Pictured, PlotlyLoader):
     """A plotly chart in the studio's look. Assign to `figure` to redraw it; the reader's zoom is kept.
 
     `figure` is {"data": [...], "layout": {...}} with arrays anywhere, or a plotly `Figure`, which is far slower to
     build. Pass users' text through `plots.style.plotly_text`.
     """
 
-    _esm = source("chart.js")
+    _esm = source("plotly_loader.js", "chart.js")
     _css = source("studio.css")
 
     height = traitlets.Int(300, min=50).tag(sync=True)
@@ -33,7 +34,7 @@ class Chart(Pictured, anywidget.AnyWidget):
         super().__init__(height=height)
         self.figure = {} if figure is None else figure
         self._pick_callbacks: list[Callable[[int, Any], object]] = []
-        self.on_msg(self._received)
+        self.on_msg(self._clicked)
 
     @property
     def figure(self) -> dict[str, Any]:
@@ -51,9 +52,8 @@ class Chart(Pictured, anywidget.AnyWidget):
         """Call `callback(trace, point)` whenever a point, bar or cell is clicked."""
         self._pick_callbacks.append(callback)
 
-    def _received(self, _: Any, message: dict[str, Any], __: Any) -> None:
-        if "wants" in message:
-            self.send({}, [(files("plotly") / "package_data" / "plotly.min.js").read_bytes()])
+    def _clicked(self, _: Any, message: dict[str, Any], __: Any) -> None:
+        if "point" not in message:
             return
         point = message["point"]
         self.picked = (message["trace"], tuple(point) if isinstance(point, list) else point)

@@ -2,9 +2,10 @@
 
 import warnings
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pcstudio.plots.figure import StaticFigure, Surface
+if TYPE_CHECKING:
+    from pcstudio.plots.figure import StaticFigure, Surface
 
 
 def source(*names: str) -> str:
@@ -19,11 +20,13 @@ class Pictured:
         """The picture's width and height."""
         raise NotImplementedError
 
-    def draw_picture(self, figure: Surface) -> None:
+    def draw_picture(self, figure: "Surface") -> None:
         raise NotImplementedError
 
-    def picture(self) -> StaticFigure:
+    def picture(self) -> "StaticFigure":
         """The widget as it stands, as a matplotlib figure."""
+        from pcstudio.plots.figure import StaticFigure
+
         figure = StaticFigure(*self.picture_inches())
         self.draw_picture(figure)
         return figure

@@ -14,7 +14,9 @@ function render({ model, el }) {
     input.value = gaps.indexOf(Math.min(...gaps));
     input.style.setProperty("--pcs-filled", `${(100 * input.value) / Math.max(1, input.max)}%`);
     label.textContent = input.ariaLabel = model.get("description");
-    readout.textContent = input.ariaValueText = Number(value.toPrecision(Number.isInteger(value) ? 15 : 4));
+    input.disabled = value === null;
+    readout.textContent = input.ariaValueText =
+      value === null ? "…" : Number(value.toPrecision(Number.isInteger(value) ? 15 : 4));
   }
   input.oninput = () => {
     model.set("value", model.get("stops")[input.value]);

@@ -10,16 +10,22 @@ import traitlets
 from pcstudio.widgets.pictured import source
 
 _STEPS = 100
+_MOST_STOPS = 5000
 
 
 class Slider(anywidget.AnyWidget):
-    """Dragging picks one of `stops`; Python may set `value` to any number."""
+    """Dragging picks one of `stops`; Python may set `value` to any number, or to None while it is not known."""
 
     _esm = source("slider.js")
 
     description = traitlets.Unicode().tag(sync=True)
     stops = traitlets.List([0], minlen=1).tag(sync=True)
     value = traitlets.Any(0).tag(sync=True)
+
+
+def index_stops(count: int) -> list[int]:
+    """Every index below `count`, or an even sample where there are too many to send."""
+    return spread(0, count - 1, max(1, (count - 1) / _MOST_STOPS), log=False, whole=True)
 
 
 def spread(low: float, high: float, step: float | None, *, log: bool, whole: bool) -> list[float]:

@@ -139,7 +139,7 @@ class Studio(Pictured, ipywidgets.VBox):
         progress, error = self._jobs.progress, error or self._jobs.error
         task, done, total = progress or ("", 0, 0)
         share = 0 if progress is None else max(3, 100 * done // max(total, 1))
-        words = f"{task}: {done:,} of {total:,}" if task else ""
+        words = f"{task}: {done:,} of {total:,}" if total > 1 else task
         shown = f'<div class="pcs-bar"><div style="width: {min(share, 100)}%"></div></div>{html.escape(words)}'
         if error is not None:
             shown += f'<div class="pcs-error">{html.escape(_described(error))}</div>'
@@ -176,9 +176,16 @@ class Studio(Pictured, ipywidgets.VBox):
         words = _wrapped(words if error is None else _described(error), _PICTURE_WIDTH)
         head.text(0.01, 0.52, words, va="top", fontsize=9, color=INK if error is None else ACCENT)
         for index, (panels, _) in enumerate(rows):
-            cells = figure.add_subfigure(grid[1 + index]).subfigures(1, len(panels), squeeze=False)[0]
+            row, shares = figure.add_subfigure(grid[1 + index]), [_share(panel) for panel in panels]
+            cells = row.subfigures(1, len(panels), squeeze=False, width_ratios=shares)[0]
             for panel, cell in zip(panels, cells, strict=True):
                 panel.draw_picture(cell)
+
+
+def _share(panel: Any) -> float:
+    """How much of its row a panel takes, by the first number of its CSS flex."""
+    growth = (panel.layout.flex or "").partition(" ")[0]
+    return (float(growth) if growth.replace(".", "", 1).isdigit() else 0) or 1
 
 
 def _described(error: BaseException) -> str:
