@@ -1,8 +1,39 @@
 """Live widgets for JupyterLab: controls wired to the rest of the package, with no maths of their own."""
 
-from pcstudio.widgets.ablation import AblationLab
-from pcstudio.widgets.chart import Chart
-from pcstudio.widgets.studio import Studio, Text
-from pcstudio.widgets.viewer import Viewer, show
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["AblationLab", "Chart", "Studio", "Text", "Viewer", "show"]
+if TYPE_CHECKING:
+    from pcstudio.widgets.ablation import AblationLab
+    from pcstudio.widgets.bank import BankExplorer
+    from pcstudio.widgets.chart import Chart
+    from pcstudio.widgets.encoding import EncodingExplorer
+    from pcstudio.widgets.studio import Studio, Text
+    from pcstudio.widgets.viewer import Viewer, show
+
+__all__ = ["AblationLab", "BankExplorer", "Chart", "EncodingExplorer", "Studio", "Text", "Viewer", "show"]
+
+# Each loads on first use, so that the page can start on plotly before the kernel's slow imports.
+_HOMES = {
+    "AblationLab": "ablation",
+    "BankExplorer": "bank",
+    "Chart": "chart",
+    "EncodingExplorer": "encoding",
+    "Studio": "studio",
+    "Text": "studio",
+    "Viewer": "viewer",
+    "show": "viewer",
+}
+_WITHOUT_CHARTS = ("studio", "viewer")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if _HOMES[name] not in _WITHOUT_CHARTS:
+        import_module(f"{__name__}.plotly_loader").preload()
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,152 @@
+"""A fitted bank, laid open: its votes at any γ, the weights behind each, and a map of its descriptors."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from pcstudio import checks
+from pcstudio.npnet.bank_head import BankHead, leaving_out, weights
+from pcstudio.npnet.classifier import ShapeClassifier
+from pcstudio.npnet.labels import check_same_kind
+from pcstudio.npnet.shape_encoder import ShapeEncoder
+from pcstudio.npnet.space import nearest, pieces, squared_distances
+from pcstudio.npnet.sweep_data import Examples
+from pcstudio.progress import progress
+
+_STEPS_IN_A_DECADE = (1, 1.4, 2, 3, 4, 5, 7)
+_BELOW, _ABOVE = 500, 30  # how far the prepared values of γ reach from the chosen one
+_MAPPED = 1000  # shapes of each side that a map is fitted to and shows
+_COMPONENTS = 30
+
+
+class Outcome(NamedTuple):
+    """The bank's results at one γ."""
+
+    cv_score: float
+    test_score: float
+    predicted: np.ndarray  # for each test shape, a position in `names`
+
+
+class Ballot(NamedTuple):
+    """How the bank votes on one test shape."""
+
+    neighbors: np.ndarray  # the nearest training shapes, nearest first
+    weights: np.ndarray  # their shares of the vote
+    votes: np.ndarray  # each class's share
+    voters: float  # 1 / Σ weight², over the whole bank: how many equal voters it amounts to
+
+
+class BankInspector:
+    """Encodes both sets, chooses γ by leave-one-out, and scores a range of γ around it.
+
+    Memory grows with the number of shapes and not with its square: only each γ's predictions are kept.
+    """
+
+    def __init__(self, train: Any, test: Any, encoder: ShapeEncoder | None = None) -> None:
+        self.train, self.test = Examples("train", train, "shapes"), Examples("test", test, "shapes")
+        self.names, self.train_classes, self.test_classes = _classes(self.train, self.test)
+        if not isinstance(encoder, ShapeEncoder | None):
+            raise ValueError(f"encoder must be a ShapeEncoder, got {type(encoder).__name__}")
+        encoder = clone(encoder or ShapeEncoder())
+        stored, queries = (_encoded(encoder, side) for side in (self.train, self.test))
+        model = ShapeClassifier("precomputed", "bank", device=encoder.device)
+        model.fit(stored, self.train_classes, self.train.groups)
+        assert isinstance(model.head_, BankHead)
+        self._head, self._voted, self.chosen_gamma = model.head_, model.classes_, model.gamma_
+        self._queries = self._head.space(queries)
+        groups = np.arange(len(stored)) if model.groups_ is None else np.unique(model.groups_, return_inverse=True)[1]
+        self._groups = torch.from_numpy(groups).to(stored.device)
+
+        ladder = [float(f"{step}e{power}") for power in range(-3, 12) for step in _STEPS_IN_A_DECADE]
+        near = [gamma for gamma in ladder if self.chosen_gamma / _BELOW <= gamma <= self.chosen_gamma * _ABOVE]
+        self.gammas = sorted({self.chosen_gamma, *near})
+        self._outcomes = self._scored(self.gammas)
+        principal = self._head.space.principal(stored, max(2, min(_COMPONENTS, min(stored.shape) - 1)), 0)
+        self._components = torch.cat([principal(stored), principal(queries)])
+        self._maps = {"pca": self._components[:, :2].cpu().numpy()}
+
+    def outcome(self, gamma: float) -> Outcome:
+        """At once for any of `gammas`; another value costs one pass over all pairs of shapes."""
+        if gamma not in self._outcomes:
+            self._outcomes |= self._scored([checks.number("gamma", gamma, 1e-6, 1e12)])
+        return self._outcomes[gamma]
+
+    def ballot(self, shape: int, gamma: float, count: int) -> Ballot:
+        checks.whole("shape", shape, 0, len(self.test) - 1)
+        squared = squared_distances(self._queries[shape : shape + 1], self._head.rows)
+        shares = weights(squared, gamma)[0].cpu().numpy()
+        shares, votes = shares / shares.sum(), np.zeros(len(self.names))
+        votes[self._voted] = self._head.votes(squared, gamma)[0].cpu().numpy()
+        neighbors = squared[0].argsort(stable=True)[:count].cpu().numpy()
+        return Ballot(neighbors, shares[neighbors], votes, float(1 / np.square(shares).sum()))
+
+    def mapped(self) -> tuple[np.ndarray, np.ndarray]:
+        """The training and test rows that a map shows: all, or a stratified sample of a large set."""
+        return self.train.first(_MAPPED), self.test.first(_MAPPED)
+
+    def places(self, projection: str) -> tuple[np.ndarray, np.ndarray]:
+        """Every training and test shape's (x, y), by "pca" or "tsne". Labels play no part."""
+        if projection not in self._maps:
+            self._maps[projection] = self._tsne()
+        return self._maps[projection][: len(self.train)], self._maps[projection][len(self.train) :]
+
+    def _scored(self, gammas: Sequence[float]) -> dict[float, Outcome]:
+        rows, split = self._head.rows, len(self.train)
+        apart = leaving_out(rows, self._groups, rows, self._groups)
+        sides = ((split, apart), (len(self.test), lambda part: squared_distances(self._queries[part], rows)))
+        found = []
+        with progress("Scoring each γ", split + len(self.test)) as advance:
+            for count, distances in sides:
+                for part in pieces(count, len(rows), rows.device):
+                    squared = distances(part)
+                    found.append(torch.stack([self._head.votes(squared, g).nan_to_num_().argmax(1) for g in gammas]))
+                    advance(len(squared))
+        predicted = self._voted[torch.cat(found, 1).cpu().numpy()]
+        right = predicted == np.concatenate([self.train_classes, self.test_classes])
+        return {
+            gamma: Outcome(float(hits[:split].mean()), float(hits[split:].mean()), labels[split:])
+            for gamma, hits, labels in zip(gammas, right, predicted, strict=True)
+        }
+
+    def _tsne(self) -> np.ndarray:
+        from sklearn.manifold import TSNE
+
+        stored, asked = self.mapped()
+        rows = np.concatenate([stored, len(self.train) + asked])
+        sample, start = self._components[rows], self._maps["pca"][rows]
+        if not start.std() > 0:
+            return self._maps["pca"]
+        with progress("Laying out the map", 1):
+            model = TSNE(perplexity=min(30, len(rows) / 3), init=1e-4 * start / start.std(), max_iter=500)
+            fitted = model.fit_transform(sample.cpu().numpy())
+        # A shape outside the sample stands where the most similar one inside it does.
+        places = fitted[nearest(self._components, sample, 1)[0][:, 0].cpu().numpy()]
+        places[rows] = fitted
+        return places
+
+
+def _encoded(encoder: ShapeEncoder, side: Examples) -> Tensor:
+    try:
+        return encoder.encode(side.shapes)
+    except ValueError as error:
+        raise ValueError(f"{side.name}: {error}") from None
+
+
+def _classes(train: Examples, test: Examples) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The classes' names, and each shape's position among them."""
+    labels, names = [train.labels, test.labels], train.class_names or test.class_names
+    whole = all(each.dtype.kind in "iu" and 0 <= each.min() <= each.max() < len(names) for each in labels)
+    if whole and names == (test.class_names or names):
+        return [str(name) for name in names], train.labels, test.labels
+    if any(each.dtype.kind in "US" for each in labels) or (train.class_names and test.class_names):
+        # Sets that number their classes differently, or not at all, still agree on names.
+        labels = [
+            np.array(side.class_names)[side.labels] if side.class_names else side.labels for side in (train, test)
+        ]
+    check_same_kind("labels", labels[1], labels[0])
+    classes, codes = np.unique(np.concatenate(labels), return_inverse=True)
+    return [str(each) for each in classes], codes[: len(train)], codes[len(train) :]

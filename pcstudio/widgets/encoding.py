@@ -1,0 +1,185 @@
+"""The encoding explorer: a position code's curves, beside what they make of one shape."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import traitlets
+
+from pcstudio.plots.responses import adaptive_chart, channel_name, fourier_chart
+from pcstudio.progress import progress
+from pcstudio.widgets.ablation_controls import Adaptable
+from pcstudio.widgets.chart import BLANK, Chart
+from pcstudio.widgets.panels import Column, Tiles
+from pcstudio.widgets.slider import index_stops
+from pcstudio.widgets.studio import Studio
+from pcstudio.widgets.viewer import Viewer
+
+if TYPE_CHECKING:
+    from pcstudio.npnet.code_inspection import Inspection, Inspector
+
+_CAPTION = (
+    "The orange curve is one channel of the code, and it colours the shape. Rescale or thin the shape to see σ and λ "
+    "adapt. Step through the stages, and click a point to see the neighbours of the centre nearest it."
+)
+_ENCODER_OPTIONS = ("sigma0", "fixed_sigma", "fixed_blend", "dim", "code", "k")
+_TILES = ("Spread of the points", "Bandwidth σ", "Blend λ", "Features", "Channel")
+# Numbered for their colours: grey, blue and orange.
+_OTHER, _NEIGHBOUR, _CENTRE = -1, 0, 3
+
+
+class EncodingExplorer(Studio):
+    """NPNet's position code and stages, live on your shapes.
+
+    Args:
+        shapes: (N, 3) points, a `Cloud` or a mesh; many of them; a `ShapeSet`; or a (shapes, labels) pair.
+        **state: where the controls start.
+
+    A shape is brought into the unit sphere, thinned to `points` and multiplied by `scale`. It is then encoded as it
+    is, so σ and λ respond. Stage 0 is the first code.
+    """
+
+    sigma0 = traitlets.CFloat(0.232)
+    fixed_sigma = traitlets.CFloat(None, allow_none=True)
+    fixed_blend = traitlets.CFloat(None, allow_none=True)
+    dim = traitlets.Int(35, min=1)
+    code = traitlets.Enum(["adaptive", "fourier", "hybrid"], "adaptive")
+    channel = traitlets.Int(min=0)
+    color = traitlets.Enum(["channel", "activation"], "channel")
+    shape = traitlets.Int(0, min=0)
+    scale = traitlets.CFloat(1.0)
+    points = traitlets.Int(1024, min=1)
+    stage = traitlets.Int(0, min=0, max=8)
+    k = traitlets.Int(110, min=1)
+    centre = traitlets.Int(1, min=0, help="In the order of farthest-point sampling.")
+
+    def __init__(self, shapes: Any, **state: Any) -> None:
+        self._given = shapes
+        self._inspector: Inspector | None = None
+        self._seen: Inspection | None = None
+        self._drawn: list[np.ndarray] = []
+        self._result: dict[str, Any] = {}
+        super().__init__("Encoding explorer", _CAPTION, **state)
+        if "channel" not in state:
+            self.channel = 5 * self._width() // 6  # the middle of the z channels
+        self._build()
+        self.observe(self._refresh, list(self.state))
+        self._refresh()
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """What is drawn: "spread", "sigma", "blend", and the level's "points", "features" and colour "values".
+
+        "centre" and "neighbors" are rows of "inputs", the points that the stage groups.
+        """
+        return dict(self._result)
+
+    def _width(self) -> int:
+        return self.dim << self.stage
+
+    @traitlets.validate("channel")
+    def _check_channel(self, proposal: Any) -> int:
+        if proposal.value >= self._width():
+            raise traitlets.TraitError(f"channel must be below dim·2**stage = {self._width()}, got {proposal.value}")
+        return proposal.value
+
+    def _build(self) -> None:
+        sigma = Adaptable(self, "fixed_sigma", "sigma0", ("Bandwidth σ₀", "Fixed σ"))
+        blend = Adaptable(self, "fixed_blend", None, ("Fixed λ", "Fixed λ"))
+        self._labels |= {"sigma0": "σ₀"}
+        self._channel_slider = self.slider("channel", "Channel", 0, 1)
+        self._shape_slider = self.slider("shape", "Shape", 0, 0, step=1)
+        thinning = self.slider("points", "Points", 8, 1024)
+        thinning.stops = [round(2 ** (half / 2)) for half in range(6, 21)]
+        scaling = self.slider("scale", "Scale", 0.05, 4, log=True)
+        scaling.stops = sorted({*scaling.stops, 1.0})
+        controls = [
+            sigma.slider,
+            blend.slider,
+            self.slider("dim", "Width d", 3, 96, step=1),
+            self.choice("code", "Code", [("adaptive", "adaptive"), ("Fourier", "fourier"), ("hybrid", "hybrid")]),
+            self._channel_slider,
+            self.choice("color", "Colour by", [("channel", "channel"), ("overall activation", "activation")]),
+            sigma.box,
+            blend.box,
+            self._shape_slider,
+            scaling,
+            thinning,
+            self.slider("stage", "Stage", 0, 4, step=1),
+            self.slider("k", "Neighbours k", 2, 160, step=1),
+        ]
+        self.tiles = Tiles(_TILES)
+        self.charts = {"adaptive": Chart(BLANK, height=250), "fourier": Chart(BLANK, height=190)}
+        self.viewer = Viewer(columns=2, height=380, linked=True)
+        self.viewer.layout.flex = "1.5 1 360px"
+        self.viewer.on_pick(self._picked)
+        self.arrange(controls, [self.tiles], [Column(*self.charts.values()), self.viewer])
+        self.add_class("pcs-encoding")
+
+    def _refresh(self, _: Any = None) -> None:
+        self._channel_slider.stops = index_stops(self._width())
+        if self.channel >= self._width():
+            self.channel = self._width() - 1  # which refreshes again
+        else:
+            self.run(partial(self._work, self.state), self._draw)
+
+    def _work(self, state: dict[str, Any]) -> tuple[dict[str, Any], "Inspection", dict[str, Any]]:
+        if self._seen is None:
+            # Importing torch and compiling take seconds, which the widget should not wait for.
+            with progress("Starting the encoder", 1):
+                from pcstudio.npnet.code_inspection import Inspector
+
+                self._inspector = self._inspector or Inspector(self._given)
+        assert self._inspector
+        options = {name: state[name] for name in ("scale", "points", *_ENCODER_OPTIONS)}
+        seen, channel = self._inspector.inspect(state["shape"], level=state["stage"], **options), state["channel"]
+        return state, seen, {"adaptive": adaptive_chart(seen, channel), "fourier": fourier_chart(seen, channel)}
+
+    def _draw(self, news: tuple[dict[str, Any], "Inspection", dict[str, Any]]) -> None:
+        state, seen, figures = news
+        assert self._inspector
+        by_channel, stage = state["color"] == "channel", max(seen.level, 1)
+        values = seen.features[:, state["channel"]] if by_channel else seen.activation
+        inputs, centre, neighbors = seen.group(state["centre"])
+        roles = np.full(len(inputs), _OTHER)
+        roles[neighbors], roles[centre] = _NEIGHBOUR, _CENTRE
+        meaning = f"channel {state['channel']}" if by_channel else "overall activation"
+        subject = self._inspector.name(state["shape"]) or "shape"
+        clouds = [seen.points, inputs]
+        moved = not self._drawn or not all(map(np.array_equal, clouds, self._drawn))
+
+        for name, figure in figures.items():
+            self.charts[name].figure = figure
+        self.viewer.update(
+            clouds if moved else None,
+            color=[values, roles],
+            titles=[
+                f"{subject}{f' after stage {stage}' if seen.level else ''}: {meaning}",
+                f"a centre of stage {stage}, among {len(inputs):,} points",
+            ],
+            names={_OTHER: "other", _NEIGHBOUR: f"{len(neighbors)} nearest", _CENTRE: "centre"},
+            limits=(-1, 1) if by_channel and not seen.level else None,
+        )
+        self.tiles.show(_tiles(state, seen))
+        self._shape_slider.stops = index_stops(len(self._inspector))
+        self._seen, self._drawn = seen, clouds
+        self._result = {name: getattr(seen, name) for name in ("spread", "sigma", "blend", "points", "features")}
+        self._result |= {"values": values, "inputs": inputs, "centre": centre, "neighbors": neighbors}
+
+    def _picked(self, panel: int, point: int) -> None:
+        if self._seen:
+            self.centre = self._seen.centre_near(self._drawn[panel][point])
+
+
+def _tiles(state: dict[str, Any], seen: "Inspection") -> list[tuple[str, str, str]]:
+    spread, sigma, blend, features, channel = _TILES
+    (count, width), unused = seen.features.shape, state["code"] == "fourier" and "not used by this code"
+    sigma_rule = "σ₀ · (1 + spread)" if state["fixed_sigma"] is None else "fixed"
+    blend_rule = "sigmoid(10 · (spread − 0.1))" if state["fixed_blend"] is None else "fixed"
+    return [
+        ("Spread of the offsets" if seen.level else spread, f"{seen.spread:.3f}", "mean Std over x, y and z"),
+        (sigma, f"{seen.sigma:.3f}", unused or sigma_rule),
+        (blend, f"{seen.blend:.{4 if seen.blend > 0.999 else 3}f}", unused or blend_rule),
+        (features, f"{count:,} × {width:,}", "centres × channels" if seen.level else "points × channels"),
+        (f"{channel} {state['channel']}", channel_name(seen, state["channel"]), "what its code responds to"),
+    ]
