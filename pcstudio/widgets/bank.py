@@ -172,7 +172,7 @@ class BankExplorer(Studio):
     def _go_to_next(self, members: np.ndarray, if_none: str) -> None:
         rows = np.flatnonzero(members)
         if len(rows):
-            self.shape = int(rows[rows.searchsorted(self.shape, side="right") % len(rows)])
+            self.shape = int(rows[rows.searchsorted(self.shape or 0, side="right") % len(rows)])
         else:
             self.text.text = if_none
 

@@ -23,7 +23,7 @@ class Slider(anywidget.AnyWidget):
     value = traitlets.Any(0).tag(sync=True)
 
 
-def index_stops(count: int) -> list[int]:
+def index_stops(count: int) -> list[float]:
     """Every index below `count`, or an even sample where there are too many to send."""
     return spread(0, count - 1, max(1, (count - 1) / _MOST_STOPS), log=False, whole=True)
 

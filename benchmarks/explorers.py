@@ -1,0 +1,64 @@
+"""How soon the explorers appear and answer, in real JupyterLab: python benchmarks/explorers.py
+
+Set PCSTUDIO_DATASET to time them on other data. Each starts in a new kernel, and the first in a new page too.
+"""
+
+import runpy
+import statistics
+import sys
+from pathlib import Path
+
+import pytest
+
+_FIXTURES = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "browser" / "conftest.py"))
+chromium, jupyter_server, lab_page, lab = map(_FIXTURES.get, ("chromium", "jupyter_server", "lab_page", "lab"))
+
+WATCH = """(selectors) => {
+    const [start, seen] = [performance.now(), {}];
+    window.appeared = new Promise((resolve) => {
+        const timer = setInterval(() => {
+            for (const [name, selector] of Object.entries(selectors)) {
+                if (document.querySelector(selector)) seen[name] ??= Math.round(performance.now() - start);
+            }
+            if (seen.results) resolve(clearInterval(timer) ?? seen);
+        }, 10);
+    });
+}"""
+# From a slider's event to the frame after its figures and curves have changed.
+SLIDE = """async (input, share) => {
+    const studio = input.closest(".pcs-studio");
+    const parts = () => [
+        studio.querySelector(".pcs-tiles").textContent,
+        [...studio.querySelectorAll(".js-line, .shapelayer path")].map((path) => path.getAttribute("d")).join(),
+    ];
+    const [before, start] = [parts(), performance.now()];
+    input.value = Math.round(share * input.max);
+    input.dispatchEvent(new Event("input"));
+    while (parts().some((part, at) => part === before[at]) && performance.now() - start < 5000) {
+        await new Promise((resolve) => setTimeout(resolve, 4));
+    }
+    await new Promise(requestAnimationFrame);
+    return performance.now() - start;
+}"""
+SLIDERS = {
+    "EncodingExplorer(train)": ["Bandwidth σ₀", "Fixed λ", "Width d", "Scale", "Stage"],
+    "BankExplorer(train, test)": ["Temperature γ", "Test shape"],
+}
+
+
+@pytest.mark.parametrize("call", SLIDERS)
+def test_time(lab, call):
+    lab.run("train, test = pcs.datasets.load()")
+    lab.page.evaluate(WATCH, {"controls": ".pcs-slider", "charts": ".main-svg", "results": ".js-line"})
+    lab.run(f"pcs.widgets.{call}")
+    print(f"\n{call}, ms to appear:", lab.page.evaluate("appeared"))
+    for label in SLIDERS[call]:
+        times = []
+        for share in (0.2, 0.7, 0.3, 0.8, 0.1, 0.6, 0.25, 0.9):
+            lab.page.wait_for_timeout(400)
+            times.append(lab.page.get_by_label(label, exact=True).evaluate(SLIDE, share))
+        print(f"  {label}: best {min(times):.0f} ms, median {statistics.median(times):.0f} ms")
+
+
+if __name__ == "__main__":
+    sys.exit(pytest.main([__file__, "-qs", *sys.argv[1:]]))
