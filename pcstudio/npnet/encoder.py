@@ -81,8 +81,11 @@ class Encoder(TransformerMixin, Estimator, auto_wrap_output_keys=None):
     def sampled(self, shapes: Shapes, indices: Sequence[int]) -> Tensor:
         """These shapes with `points` points each: (B, points, 3) float64, in their own units."""
         runs = shapes.runs(indices, devices.resolve(self.device), _SURFACE_SAMPLES_PER_POINT * self.points)
-        batches = [resampled(run, self.points) for run in runs]
+        batches = [self._resampled(run) for run in runs]
         return batches[0] if len(batches) == 1 else torch.cat(batches)
+
+    def _resampled(self, shapes: Tensor) -> Tensor:
+        return resampled(shapes, self.points)
 
     def features(self, skeleton: Skeleton) -> list[Tensor]:
         """The features of the input and of each stage's centres: (B, N, dim·2**level) for each level."""

@@ -28,10 +28,8 @@ def aligned(shapes: Tensor, upright: bool) -> Tensor:
     """
     frame = Frame.around(shapes)
     unit = frame.place(shapes, True)
-    free = 2 if upright else 3
     covariance = unit.mT @ unit / unit.shape[1]
-    axes = torch.eye(3, dtype=unit.dtype, device=unit.device).repeat(len(unit), 1, 1)
-    axes[:, :free, :free] = torch.linalg.eigh(covariance[:, :free, :free])[1]
+    axes = _principal_axes(covariance, upright)
 
     # Jacobi rotations, each the best about one axis, make all the faces' tensors as diagonal as they can be.
     faces = face_tensors(unit.float(), unit.float()).double().flatten(2)
@@ -46,7 +44,24 @@ def aligned(shapes: Tensor, upright: bool) -> Tensor:
             [a * angle.cos() + b * angle.sin(), b * angle.cos() - a * angle.sin()], 2
         )
 
-    turned = (shapes - frame.centre) @ axes
+    return _ordered((shapes - frame.centre) @ axes, upright)
+
+
+def roughly_aligned(shapes: Tensor, upright: bool) -> Tensor:
+    """As `aligned`, by principal axes alone: cheap at any size, and enough to make resampling ignore the pose."""
+    centred = shapes - Frame.around(shapes).centre
+    return _ordered(centred @ _principal_axes(centred.mT @ centred, upright), upright)
+
+
+def _principal_axes(covariance: Tensor, upright: bool) -> Tensor:
+    free = 2 if upright else 3
+    axes = torch.eye(3, dtype=covariance.dtype, device=covariance.device).repeat(len(covariance), 1, 1)
+    axes[:, :free, :free] = torch.linalg.eigh(covariance[:, :free, :free])[1]
+    return axes
+
+
+def _ordered(turned: Tensor, upright: bool) -> Tensor:
+    free = 2 if upright else 3
     loose = turned[:, :, :free]
     loose = loose.take_along_dim(loose.square().sum(1, keepdim=True).argsort(dim=2, descending=True, stable=True), 2)
     return torch.cat([torch.where(loose.pow(3).sum(1, keepdim=True) < 0, -loose, loose), turned[:, :, free:]], 2)

@@ -1,5 +1,6 @@
 """Bringing shapes to one size, place, scale and row order."""
 
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -40,18 +41,26 @@ def snapped(unit_points: Tensor) -> Tensor:
     return (unit_points * _CELLS_PER_UNIT + _CELL_OFFSET).floor()
 
 
+@cache
+def _key_weights(device: torch.device) -> Tensor:
+    return 1 << torch.tensor([[50, 37, 24], [16, 8, 0]], device=device)
+
+
 def _keys(unit_points: Tensor) -> Tensor:
     """One int64 a point that orders by grid cell along x, y and z, then by the place inside the cell."""
-    steps = 1 << _FINE_BITS
-    position = ((unit_points * _CELLS_PER_UNIT + (_CELLS_PER_UNIT + 1 + _CELL_OFFSET)) * steps).long()
-    x, y, z = (position >> _FINE_BITS).unbind(-1)
-    u, v, w = (position & (steps - 1)).unbind(-1)
-    return x << 50 | y << 37 | z << 24 | u << 16 | v << 8 | w
+    steps, (of_cell, of_place) = 1 << _FINE_BITS, _key_weights(unit_points.device)
+    position = (unit_points * (_CELLS_PER_UNIT * steps)).add_((_CELLS_PER_UNIT + 1 + _CELL_OFFSET) * steps).long()
+    return ((position >> _FINE_BITS) * of_cell + (position & (steps - 1)) * of_place).sum(2)
 
 
 def canonical_order(unit_points: Tensor) -> Tensor:
-    """(B, N) rows in an order that does not depend on the order they came in."""
-    return _keys(unit_points).argsort(dim=1, stable=True)
+    """(B, N) rows in an order that does not depend on the order they came in.
+
+    The farthest from the centre comes first, so that like shapes start their sampling at like places.
+    """
+    reach = snapped(unit_points).square_().sum(2)
+    sign_bit = (reach == reach.amax(1, keepdim=True)).long() << 63
+    return (_keys(unit_points) | sign_bit).argsort(dim=1, stable=True)
 
 
 def resampled(points: Tensor, count: int) -> Tensor:

@@ -136,6 +136,11 @@ class ShapeEncoder(Encoder):
             return torch.cat([descriptors, _size_code(skeleton.frame.radius[:, 0], descriptors.shape[1])], 1)
         return descriptors
 
+    def _resampled(self, shapes: Tensor) -> Tensor:
+        if self.rotation and shapes.shape[1] != self.points:
+            shapes = pose.roughly_aligned(shapes, self.rotation == "yaw")
+        return super()._resampled(shapes)
+
     def _summary(self, skeleton: Skeleton) -> Tensor:
         _, *levels = self.features(skeleton)
         if self.summary == "last":
@@ -146,6 +151,6 @@ class ShapeEncoder(Encoder):
 def _size_code(radius: Tensor, beside: int) -> Tensor:
     """Waves of the log of the radius, so that only ratios of sizes count. One channel among thousands would
     go unnoticed, so they make up a fifth of the descriptor."""
-    rates = torch.logspace(-4, 1, max(1, beside // 8), base=2, dtype=radius.dtype, device=radius.device)
+    rates = torch.logspace(-3, 2, max(1, beside // 8), base=2, dtype=radius.dtype, device=radius.device)
     angles = radius.clamp(min=1e-30).log() * rates
     return 2 * torch.cat([angles.sin(), angles.cos()], 1).float()

@@ -10,7 +10,6 @@ from pcstudio.devices import memory_budget
 
 # A matrix product leaves this much rounding in a squared distance, relative to the rows' squared lengths.
 _ROUNDING = 4e-6
-_SMALLEST_STD = 1e-3  # of the mean over channels, so that one nearly constant channel cannot drown the rest
 _LARGEST = 6e4  # fits half precision
 
 
@@ -31,12 +30,13 @@ class Space:
 
     @classmethod
     def standard(cls, descriptors: Tensor) -> "Space":
-        """Where each channel has variance 1."""
+        """Where each channel has variance about 1."""
         mean = descriptors.mean(0)
-        variance = sum((piece - mean).double().square().sum(0) for piece in descriptors.split(512)) / len(descriptors)
-        std = torch.as_tensor(variance).sqrt().float()
-        floor = max(_SMALLEST_STD * std.median().item(), 1e-5 * mean.abs().mean().item(), 1e-30)
-        return cls(False, mean, 1 / std.clamp(min=floor))
+        squares = [(piece - mean).double().square_().sum(0) for piece in descriptors.split(512)]
+        variance = torch.stack(squares).sum(0) / len(descriptors)
+        # One imagined row of typical spread keeps a channel that happens to agree in a few rows from drowning the rest.
+        std = (variance + variance.median() / len(descriptors)).sqrt().float()
+        return cls(False, mean, 1 / std.clamp(min=max(1e-5 * mean.abs().median().item(), 1e-30)))
 
     def principal(self, descriptors: Tensor, components: int, seed: int) -> "Space":
         """This space cut down to the directions in which `descriptors` vary most."""

@@ -1,0 +1,158 @@
+"""The heads' closed forms against slow, literal versions."""
+
+import numpy as np
+import pytest
+import torch
+
+from pcstudio.npnet import ShapeClassifier, kernel_head, prototypes
+from pcstudio.npnet.space import Space
+
+
+def clusters(count, seed=0, spread=1.0, classes=3, width=12):
+    centres = np.random.default_rng(99).normal(size=(classes, width)) + 3
+    labels = np.arange(count) % classes
+    return (centres[labels] + spread * np.random.default_rng(seed).normal(size=(count, width))).astype("f4"), labels
+
+
+def tensors(count, group_size):
+    descriptors, labels = map(torch.from_numpy, clusters(count))
+    space = Space.standard(descriptors)
+    return space, space(descriptors), labels, torch.arange(count) // group_size
+
+
+@pytest.mark.parametrize("group_size", [1, 7])
+def test_exact_left_out_scores_equal_refitting(group_size):
+    space, rows, labels, groups = tensors(40, group_size)
+    head, left_out = kernel_head.fit_exactly(space, rows, labels, 3, groups, 0.03)
+    distances = torch.cdist(rows.double(), rows.double())
+    assert head.bandwidth == pytest.approx(distances[distances > 1e-6].median().item(), rel=1e-3)
+    gram = torch.exp(-distances / head.bandwidth)
+    for group in groups.unique():
+        rest = groups != group
+        weights = torch.linalg.solve(
+            gram[rest][:, rest] + 0.03 * torch.eye(rest.sum()), torch.eye(3).double()[labels[rest]]
+        )
+        torch.testing.assert_close(left_out[~rest], gram[~rest][:, rest] @ weights, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("group_size", [1, 4, 25])
+def test_landmark_left_out_scores_equal_refitting(group_size):
+    space, rows, labels, groups = tensors(60, group_size)
+
+    def fitted(kept):
+        solver = kernel_head.LandmarkFit(space, rows[:10], 3, 0.03)
+        for piece in kept.nonzero()[:, 0].split(17):
+            solver.add(rows[piece], labels[piece])
+        return solver.solve(rows[kept], labels[kept], groups[kept])
+
+    left_out = fitted(groups >= 0)[1]
+    for group in groups.unique()[:3]:
+        own = groups == group
+        torch.testing.assert_close(left_out[own].float(), fitted(~own)[0].scores(rows[own]), atol=1e-3, rtol=0)
+
+
+def test_landmarks_on_every_row_give_the_exact_head():
+    space, rows, labels, groups = tensors(700, 1)
+    solver = kernel_head.LandmarkFit(space, rows, 3, 0.03)
+    solver.add(rows, labels)
+    exact = kernel_head.fit_exactly(space, rows, labels, 3, groups, 0.03)[0]
+    queries = space(torch.from_numpy(clusters(20, seed=1)[0]))
+    torch.testing.assert_close(
+        solver.solve(rows, labels, groups)[0].scores(queries), exact.scores(queries), atol=5e-3, rtol=0
+    )
+
+
+def test_a_large_set_goes_on_landmarks_that_miss_no_class(monkeypatch):
+    monkeypatch.setattr("pcstudio.npnet.bank.LANDMARKS", 32)
+    descriptors, labels = clusters(3000, spread=0.5)
+    descriptors[:2], labels[:2] = descriptors[:2] - 9, 7
+    model = ShapeClassifier("precomputed").fit(descriptors, labels)
+    assert len(model.head_.rows) == 32
+    assert model.predict(descriptors[:2]).tolist() == [7, 7]
+    assert model.cv_score_ > 0.99
+
+
+def test_the_bank_is_the_papers_vote():
+    (descriptors, labels), (queries, _) = clusters(50), clusters(9, seed=1)
+    model = ShapeClassifier("precomputed", "bank", gamma=40).fit(descriptors, labels)
+    unit = [torch.nn.functional.normalize(torch.from_numpy(x).double()) for x in (queries, descriptors)]
+    expected = (40 * unit[0] @ unit[1].T).softmax(1) @ torch.eye(3).double()[labels]
+    got = model.head_.scores(model.head_.space(torch.from_numpy(queries)))
+    torch.testing.assert_close(got.double(), expected, atol=1e-4, rtol=0)
+
+    others = (40 * unit[1] @ unit[1].T).fill_diagonal_(-torch.inf).softmax(1) @ torch.eye(3).double()[labels]
+    assert model.cv_labels_.tolist() == others.argmax(1).tolist()
+
+
+def test_a_prototype_is_left_out_as_if_made_without_the_row():
+    rows = torch.tensor([[0.0], [2], [7], [20]])
+    members = torch.tensor([0, 0, 0, 1])
+    means, typical = prototypes.centres(rows, members)
+    assert (means.tolist(), typical.tolist()) == ([[3], [20]], [1, 3])
+    apart = prototypes.leaving_out(rows, torch.tensor([0, 1, 2, 2]), means, members)(slice(None)).sqrt()
+    expected = torch.tensor([[4.5, 20], [1.5, 18], [6, torch.inf], [torch.inf, torch.inf]])
+    torch.testing.assert_close(apart, expected, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("head", ["kernel", "bank"])
+@pytest.mark.parametrize("spread", [1.0, 2.5])
+def test_probabilities_are_calibrated_on_new_data(head, spread):
+    from pcstudio.metrics import calibration_error
+
+    model = ShapeClassifier("precomputed", head).fit(*clusters(600, spread=spread))
+    queries, truth = clusters(3000, seed=1, spread=spread)
+    assert calibration_error(model.predict_proba(queries), truth) < 0.06
+    assert model.cv_score_ == pytest.approx(model.score(queries, truth), abs=0.06)
+
+
+@pytest.mark.parametrize("head", ["kernel", "bank"])
+def test_groups_stop_copies_from_vouching_for_each_other(head):
+    noise = np.random.default_rng(0).normal(size=(60, 8)).repeat(3, 0)
+    labels, groups = np.arange(60).repeat(3) % 2, np.arange(60).repeat(3)
+    assert ShapeClassifier("precomputed", head).fit(noise, labels).cv_score_ == 1
+    assert ShapeClassifier("precomputed", head).fit(noise, labels, groups.astype(str)).cv_score_ < 0.7
+
+
+@pytest.mark.parametrize("head", ["kernel", "bank"])
+@pytest.mark.parametrize(
+    ("descriptors", "labels", "groups"),
+    [
+        (np.ones((1, 4)), [5], None),
+        (np.ones((6, 4)), [0, 1] * 3, None),
+        (np.zeros((6, 4)), [0, 1] * 3, None),
+        (np.eye(4), [0, 0, 0, 0], None),
+        (np.eye(4), [0, 0, 1, 1], [9] * 4),
+        (np.eye(4).repeat(200, 0) + 1e-7 * clusters(800, width=4)[0], np.arange(800) % 2, None),
+    ],
+)
+def test_degenerate_training_sets_still_give_probabilities(head, descriptors, labels, groups):
+    model = ShapeClassifier("precomputed", head).fit(descriptors, labels, groups)
+    queries = np.array([descriptors[0], [1e9, 0, -3, 0]])
+    np.testing.assert_allclose(model.predict_proba(queries).sum(1), 1)
+    assert np.isfinite(model.novelty(queries)).all()
+
+
+@pytest.mark.parametrize("head", ["kernel", "bank"])
+def test_a_compressed_bank_is_ten_times_smaller_and_as_good(head, tmp_path):
+    descriptors, labels = clusters(900, width=300, spread=4)
+    queries, truth = clusters(600, seed=1, width=300, spread=4)
+    full = ShapeClassifier("precomputed", head).fit(descriptors, labels)
+    small = full.compress(prototypes=160)
+    full.save(tmp_path / "full")
+    small.save(tmp_path / "small")
+    assert (tmp_path / "full").stat().st_size > 10 * (tmp_path / "small").stat().st_size
+    assert small.score(queries, truth) >= full.score(queries, truth) - 0.01
+    assert (len(full.bank_.rows), full.prototypes) == (900, None)
+    assert (labels[small.neighbors(queries, 1).indices[:, 0]] == truth).mean() > 0.8
+    with pytest.raises(ValueError, match="keeps only prototypes"):
+        small.partial_fit(queries, truth)
+
+
+def test_approximate_search_agrees_with_the_exact_one():
+    pytest.importorskip("faiss")
+    (descriptors, labels), (queries, _) = clusters(3000), clusters(200, seed=1)
+    exact, rough = (
+        ShapeClassifier("precomputed", "bank", approximate=a).fit(descriptors, labels) for a in (False, True)
+    )
+    assert (exact.predict(queries) == rough.predict(queries)).mean() > 0.98
+    assert (exact.neighbors(queries, 1).indices == rough.neighbors(queries, 1).indices).mean() > 0.9
