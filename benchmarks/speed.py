@@ -1,0 +1,116 @@
+"""Times the fused encoders beside plain-torch baselines in one run, and prints the ratios.
+
+python benchmarks/speed.py [--quick]
+
+The baselines are the reference backend and, where PCSTUDIO_SHARED (default ../shared) has one, the
+independent yardstick. Each baseline gets its best of several batch sizes, and every time is a best of several.
+"""
+
+import argparse
+import importlib.util
+import os
+import platform
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import torch
+from torch import Tensor
+
+import pcstudio as pcs
+from pcstudio import devices
+from pcstudio.npnet import PartSegmenter, PointEncoder, ShapeEncoder
+from pcstudio.npnet.shapes import Shapes
+
+DEVICE = devices.resolve(None)
+ON_GPU = DEVICE.type == "cuda"
+BATCH = 4096 if ON_GPU else 128
+BASELINE_BATCHES = (32, 128) if ON_GPU else (1, 4)
+OTHER_SETTINGS: list[dict[str, Any]] = [
+    {"dim": 9},
+    {"dim": 72},
+    {"k": 16},
+    {"k": 160},
+    {"points": 512},
+    {"points": 4096},
+    {"dim": 9, "k": 16},
+]
+Work = Callable[[Tensor], object]
+
+
+def load_yardstick() -> Any:
+    path = Path(os.environ.get("PCSTUDIO_SHARED", Path(__file__).parents[2] / "shared")) / "yardstick" / "npnet.py"
+    spec = importlib.util.spec_from_file_location("yardstick", path)
+    if not path.exists() or spec is None or spec.loader is None:
+        return None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def seconds_per_shape(work: Work, shapes: Tensor, repeats: int = 3) -> float:
+    best = float("inf")
+    for _ in range(1 + repeats):  # the first also compiles
+        start = time.perf_counter()
+        work(shapes)
+        if ON_GPU:
+            torch.cuda.synchronize()
+        best = min(best, time.perf_counter() - start)
+    return best / len(shapes)
+
+
+def compare(name: str, work: Work, yardstick: Work | None, shapes: Tensor) -> float:
+    def reference(batch: Tensor) -> None:
+        with pcs.backend("reference"):
+            work(batch)
+
+    ours = seconds_per_shape(work, shapes)
+    line = f"{name:<28}{ours * 1e3:9.3f} ms"
+    for label, baseline in (("reference", reference), ("yardstick", yardstick)):
+        if baseline:
+            theirs = min(seconds_per_shape(baseline, shapes[:count], 2) for count in BASELINE_BATCHES)
+            line += f"   {label} {theirs * 1e3:8.2f} ms {theirs / ours:6.1f}×"
+    print(line, flush=True)
+    return ours
+
+
+def main(quick: bool) -> None:
+    yardstick, threads = load_yardstick(), torch.get_num_threads()
+    processor = f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}, {os.cpu_count()} cores"
+    print(f"{torch.cuda.get_device_name(DEVICE) if ON_GPU else processor}; torch {torch.__version__}; times per shape")
+    data = pcs.datasets.load("procedural", points=4096)[0]
+    rows = torch.randperm(len(data), generator=torch.Generator().manual_seed(0)).repeat(BATCH)[:BATCH]
+    pool = torch.as_tensor(data.points)[rows].to(DEVICE)
+    usual = pool[:, :1024].contiguous()
+    segmenter = PartSegmenter().fit(data.points[:8, :1024], data.parts[:8, :1024], [0] * 8)
+
+    def compare_shapes(name: str, points: int = 1024, **options: Any) -> float:
+        theirs = yardstick and (lambda batch: yardstick.describe(batch, **options))
+        return compare(name, ShapeEncoder(points=points, **options).encode, theirs, pool[:, :points].contiguous())
+
+    def point_descriptors(batch: Tensor) -> object:
+        if ON_GPU:  # left on the device, as the baselines' are
+            return sum(1 for _ in PointEncoder().pieces(Shapes(batch), range(len(batch))))
+        return PointEncoder().transform(batch)
+
+    times = []
+    for count in [threads] if ON_GPU else sorted({1, threads}):
+        torch.set_num_threads(count)
+        print(f"\n{count} CPU threads")
+        times.append(compare_shapes("shape descriptors"))
+        print(f"{'one shape alone':<28}{seconds_per_shape(ShapeEncoder().transform, usual[:1], 50) * 1e3:9.3f} ms")
+        theirs = yardstick and yardstick.describe_points
+        compare("point descriptors", point_descriptors, theirs, usual[: BATCH // 4])
+        compare("part labels, with the head", segmenter.predict, theirs, usual[: BATCH // 4])
+    for options in [] if quick else OTHER_SETTINGS:
+        compare_shapes(", ".join(f"{name}={value}" for name, value in options.items()), **options)
+    if len(times) > 1:
+        print(f"\nShape descriptors are {times[0] / times[1]:.2f}× as fast on {threads} threads as on one.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--quick", action="store_true", help="the default settings only")
+    main(parser.parse_args().quick)
