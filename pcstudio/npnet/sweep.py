@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pcstudio import devices
 from pcstudio.npnet.sweep_bench import Bench, Result
 from pcstudio.npnet.sweep_settings import COLUMNS, Grid, Setting, Task, expand, in_reusing_order
-from pcstudio.progress import progress, reporting_to
+from pcstudio.npnet.sweep_steps import steps
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ def sweep(
         raise ValueError('give values by name, as in k=[32, 110] or [{"k": [32, 110]}, {"dim": [9, 35]}]')
     settings = expand(task, [{**grid, **each} for each in grids], device)
     bench, results = Bench(train, test, task, device, cache), {}
-    with progress("Sweeping", len(settings)) as advance, reporting_to(lambda *_: advance(0)):
+    with steps("Sweeping", len(settings)) as advance:
         for setting in in_reusing_order(settings):
             results[setting] = bench.result(setting)
             advance(1)

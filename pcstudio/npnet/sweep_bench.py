@@ -27,6 +27,7 @@ _FIRST_WORK = {"cpu": 3.8e9, "cuda": 4e11}
 _PARTS_COST = 6  # of a shape, in encodings: fitting passes over it twice, and the head over its points
 _LANDMARKS_PER_SHAPE = 16
 _LABELS_PER_SHAPE = 128
+_VIEWS = {None: 1, "yaw": 4, "any": 8}
 _GROWTH = 4
 
 
@@ -77,6 +78,7 @@ class Bench:
         encoder, block = setting.encoder, self._descriptors.block if self.task == "shapes" else 1
         k = min(encoder.k, encoder.points)
         work = encoder.points * (3000 + 90 * k + encoder.dim * encoder.stages * (k + 14))  # sampling, search, stages
+        work *= _VIEWS[getattr(encoder, "rotation", None)]
         count = _FIRST_WORK[self.device.type] / work / (1 if self.task == "shapes" else _PARTS_COST)
         classes = len(np.unique(self.train.labels))
         while 1.5 * (count := max(count, 3 * classes)) < len(self.train) + len(self.test):
@@ -127,7 +129,7 @@ class Bench:
 
     def _recalled(self, setting: Setting, kind: str) -> Result | None:
         key, disk = self._key(setting, kind), self._disk_for(setting)
-        return self._known.get(key) or (disk and disk.get(key))
+        return self._known.get(key) or (disk.get(key) if disk else None)
 
     def _remembered(self, setting: Setting, kind: str, compute: Callable[[], Result]) -> Result:
         key, found = self._key(setting, kind), self._recalled(setting, kind)

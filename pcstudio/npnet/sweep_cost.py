@@ -1,8 +1,8 @@
 """What an encoder costs, measured on a small batch that shares nothing with the rest of a sweep."""
 
+import math
 import time
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from pcstudio import devices
 from pcstudio.npnet.point_encoder import PointEncoder
 from pcstudio.npnet.shapes import Shapes
-from pcstudio.progress import progress, reporting_to
+from pcstudio.npnet.sweep_steps import steps
 
 BATCH = {"cpu": 8, "cuda": 256}
 _WEIGHED = 2  # shapes; memory grows in step with the batch, so more would show nothing new
@@ -41,22 +41,24 @@ class PeakMemory(TorchFunctionMode):
         return result
 
 
-def cost(encoder: Any, shapes: Any, clock: Callable[[], float] = time.perf_counter) -> dict[str, float]:
+def cost(encoder: Any, shapes: Any) -> dict[str, float]:
     """Milliseconds and peak MiB for each of these shapes, from raw points to descriptors."""
     device = devices.resolve(encoder.device)
     # Past one chunk the peak stops growing, which would make the figure for each shape too low.
     few = shapes[: min(_WEIGHED, len(next(encoder.chunks(len(shapes)))))]
 
     def seconds(batch: Any) -> float:
-        started = clock()
+        started, spent = time.perf_counter(), time.process_time()
         _encode(encoder, batch)
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        return clock() - started
+            return time.perf_counter() - started
+        # Whatever the wall clock shows beyond the CPU time spent was a wait for other programs.
+        return min(time.perf_counter() - started, time.process_time() - spent or math.inf)
 
     # The least of several rounds leaves out compilation, most of other programs' work, and buffers freed late.
     times, peaks = [], []
-    with progress("Measuring time and memory", _ROUNDS) as advance, reporting_to(lambda *_: advance(0)):
+    with steps("Measuring time and memory", _ROUNDS) as advance:
         for _ in range(_ROUNDS):
             times.append(seconds(shapes))
             with PeakMemory() as memory:

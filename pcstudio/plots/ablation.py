@@ -55,6 +55,7 @@ def ablation(table: "pd.DataFrame", *factors: str, costs: bool = True) -> Static
     keys = {name: Line2D([], [], color=color, lw=5) for name, color in colors.items()}
     keys[TRAINING] = Line2D([], [], color=INK, **_TRAINING_STYLE)
     keys["test, with 95% interval"] = Line2D([], [], color=INK, **_TEST_STYLE)
+    figure.set_layout_engine("constrained", wspace=0.06, hspace=0.06, h_pad=0.08)
     columns = 2 if shape[1] == 1 else 5
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     return figure

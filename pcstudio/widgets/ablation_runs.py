@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pcstudio.npnet.sweep import ranked, table
 from pcstudio.npnet.sweep_bench import Bench, Result
 from pcstudio.npnet.sweep_settings import Setting, Task, choices, in_reusing_order
-from pcstudio.progress import progress, reporting_to
+from pcstudio.npnet.sweep_steps import steps
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,9 +66,7 @@ class Runs:
         if current:
             yield from ((current, result) for result in self.bench.refining(current))
         if later:
-            with progress("Sweeping", len(later)) as advance:
+            with steps("Sweeping", len(later)) as advance:
                 for setting in later:
-                    with reporting_to(lambda *_: advance(0)):
-                        result = self.bench.result(setting)
-                    yield setting, result
+                    yield setting, self.bench.result(setting)
                     advance(1)
