@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pcstudio import datasets, metrics, npnet, ops, plots, widgets
+    from pcstudio import datasets, metrics, npnet, ops, pids, plots, scenes, widgets
     from pcstudio.cloud import Cloud
     from pcstudio.devices import backend
     from pcstudio.io import read, write
@@ -20,8 +20,10 @@ __all__ = [
     "metrics",
     "npnet",
     "ops",
+    "pids",
     "plots",
     "read",
+    "scenes",
     "show",
     "widgets",
     "write",

@@ -1,0 +1,1 @@
+"""PIDS: kernel-point networks."""

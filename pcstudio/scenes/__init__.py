@@ -1,0 +1,1 @@
+"""Scenes: the grid pyramid, input features, ball sampling and tiling that both methods share."""
