@@ -2,6 +2,8 @@
 
 from pcstudio.npnet.classifier import ShapeClassifier
 from pcstudio.npnet.codes import position_code
+from pcstudio.npnet.comparison import compare
+from pcstudio.npnet.corruptions import corrupt
 from pcstudio.npnet.fewshot import few_shot, score_episodes
 from pcstudio.npnet.point_encoder import PointEncoder
 from pcstudio.npnet.segmenter import PartSegmenter
@@ -13,6 +15,8 @@ __all__ = [
     "PointEncoder",
     "ShapeClassifier",
     "ShapeEncoder",
+    "compare",
+    "corrupt",
     "few_shot",
     "position_code",
     "score_episodes",

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from pcstudio import checks, metrics
 from pcstudio.cloud import Cloud
 from pcstudio.npnet.bank import HEADS
 from pcstudio.npnet.classifier import ShapeClassifier
+from pcstudio.npnet.labels import check_same_kind
 from pcstudio.npnet.shape_encoder import ShapeEncoder
 from pcstudio.npnet.sweep_data import Examples
 from pcstudio.progress import progress
@@ -20,8 +21,77 @@ from pcstudio.progress import progress
 if TYPE_CHECKING:
     import pandas as pd
 
-# Rows of the descriptors and their labels: first the examples to learn from, then the queries.
-_Episode = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+class Episode(NamedTuple):
+    """Rows of the descriptors and their labels: first the examples to learn from, then the queries."""
+
+    examples: np.ndarray
+    labels: np.ndarray
+    queries: np.ndarray
+    truth: np.ndarray
+
+    def answers(self, descriptors: Tensor, head: Any) -> np.ndarray:
+        """The labels that a classifier fitted on the examples gives the queries."""
+        model = ShapeClassifier("precomputed", head, device=descriptors.device)
+        return model.fit(descriptors[self.examples], self.labels).predict(descriptors[self.queries])
+
+
+class EpisodePool:
+    """The shapes that episodes are drawn from. The test set's rows are numbered after the training set's."""
+
+    def __init__(self, train: Any, test: Any = None) -> None:
+        self.known = Examples("train", train, "shapes")
+        self.asked = self.known if test is None else Examples("test", test, "shapes")
+        check_same_kind("labels", self.asked.labels, self.known.labels)
+        if self.known.class_names and self.asked.class_names not in ([], self.known.class_names):
+            raise ValueError("train and test have different class_names, so their labels cannot be compared")
+        self._offset = 0 if test is None else len(self.known)
+        self._groups = np.arange(len(self.known)) if self.known.groups is None else self.known.groups
+        # For each class: the rows that may be examples, those that may be queries, and the most shots it allows.
+        self._classes = []
+        for label in np.unique(self.known.labels):
+            examples, rest = (np.flatnonzero(side.labels == label) for side in (self.known, self.asked))
+            most = len(np.unique(self._groups[examples])) - 1 if test is None else len(examples) * bool(len(rest))
+            self._classes.append((examples, rest, most))
+
+    def __len__(self) -> int:
+        return self._offset + len(self.asked)
+
+    @property
+    def most_shots(self) -> list[int]:
+        """What each class allows, largest first: so entry `way - 1` is the limit for that way."""
+        return sorted((most for *_, most in self._classes), reverse=True)
+
+    def draw(self, way: int, shot: int, queries: int, count: int, random_state: int) -> list[Episode]:
+        """Asking for more episodes keeps the earlier ones."""
+        seed = [checks.whole("random_state", random_state, 0), checks.whole("way", way, 2), checks.whole("shot", shot)]
+        checks.whole("queries", queries)
+        checks.whole("episodes", count)
+        pools = [(examples, rest) for examples, rest, most in self._classes if most >= shot]
+        if len(pools) < way:
+            raise ValueError(
+                f"{way}-way {shot}-shot episodes need {way} classes with {shot} examples and a query, got {len(pools)}"
+            )
+        random, episodes = np.random.default_rng(seed), []
+        for _ in range(count):
+            examples, rest = [], []
+            for pool in random.choice(len(pools), way, replace=False):
+                examples.append(random.choice(pools[pool][0], shot, replace=False))
+                free = pools[pool][1]
+                if self.asked is self.known:
+                    free = free[~np.isin(self._groups[free], self._groups[examples[-1]])]
+                rest.append(random.permutation(free)[:queries])
+            support, query = np.concatenate(examples), np.concatenate(rest)
+            episodes.append(
+                Episode(support, self.known.labels[support], query + self._offset, self.asked.labels[query])
+            )
+        return episodes
+
+    def encode(self, encoder: ShapeEncoder | None, rows: np.ndarray) -> Tensor:
+        """The descriptors of these ascending rows."""
+        encoder, first_test = encoder or ShapeEncoder(), len(self.known)
+        sides = [(self.known, rows[rows < first_test]), (self.asked, rows[rows >= first_test] - first_test)]
+        return torch.cat([encoder.encode(side.points(own)) for side, own in sides if len(own)])
 
 
 def few_shot(
@@ -43,24 +113,12 @@ def few_shot(
     of `train`, outside the examples' groups. Classes with too few shapes sit out. All heads see the same
     episodes. The interval is for the choice of episodes, not of data.
     """
-    heads, seed = _heads(head), checks.whole("random_state", random_state, 0)
-    checks.whole("queries", queries)
-    checks.whole("episodes", episodes)
-    known = Examples("train", train, "shapes")
-    asked = known if test is None else Examples("test", test, "shapes")
-    drawn: list[_Episode] = []
-    for ways, shots in product(np.atleast_1d(way).tolist(), np.atleast_1d(shot).tolist()):
-        random = np.random.default_rng([seed, checks.whole("way", ways, 2), checks.whole("shot", shots)])
-        drawn += _draw(known, asked, ways, shots, queries, episodes, random)
-
-    # Only the shapes that some episode uses are encoded; the test rows are numbered after the training rows.
-    offset = 0 if test is None else len(known)
-    used = np.unique(np.concatenate([rows for e in drawn for rows in (e[0], e[2] + offset)]))
-    encoder = encoder or ShapeEncoder()
-    sides = [(known, used[used < len(known)]), (asked, used[used >= len(known)] - offset)]
-    descriptors = torch.cat([encoder.encode(side.points(rows)) for side, rows in sides if len(rows)])
-    places = [(used.searchsorted(e[0]), e[1], used.searchsorted(e[2] + offset), e[3]) for e in drawn]
-    return _table(descriptors, places, heads)
+    heads, pool = _heads(head), EpisodePool(train, test)
+    sizes = product(np.atleast_1d(way).tolist(), np.atleast_1d(shot).tolist())
+    drawn = [each for ways, shots in sizes for each in pool.draw(ways, shots, queries, episodes, random_state)]
+    used = np.unique(np.concatenate([rows for each in drawn for rows in (each.examples, each.queries)]))
+    places = [e._replace(examples=used.searchsorted(e.examples), queries=used.searchsorted(e.queries)) for e in drawn]
+    return _table(pool.encode(encoder, used), places, heads)
 
 
 def score_episodes(
@@ -84,7 +142,9 @@ def score_episodes(
         return np.array(found)
 
     sides = [(Examples("train", known, "shapes"), Examples("test", asked, "shapes")) for known, asked in episodes]
-    drawn = [(places(known), known.labels, places(asked), asked.labels) for known, asked in sides]
+    for known, asked in sides:
+        check_same_kind("labels", asked.labels, known.labels)
+    drawn = [Episode(places(known), known.labels, places(asked), asked.labels) for known, asked in sides]
     if not drawn:
         raise ValueError("expected at least one (train, test) episode")
     return _table((encoder or ShapeEncoder()).encode(distinct), drawn, heads)
@@ -97,43 +157,20 @@ def _heads(head: str | Sequence[str]) -> list[Any]:
     return heads
 
 
-def _draw(
-    known: Examples, asked: Examples, way: int, shot: int, queries: int, count: int, random: np.random.Generator
-) -> list[_Episode]:
-    groups = np.arange(len(known)) if known.groups is None else known.groups
-    pools = [[np.flatnonzero(side.labels == label) for side in (known, asked)] for label in np.unique(known.labels)]
-    pools = [
-        [examples, rest]
-        for examples, rest in pools
-        if (len(np.unique(groups[examples])) > shot if asked is known else len(examples) >= shot and len(rest))
-    ]
-    if len(pools) < way:
-        raise ValueError(
-            f"{way}-way {shot}-shot episodes need {way} classes with {shot} examples and a query, got {len(pools)}"
-        )
-    episodes = []
-    for _ in range(count):
-        examples, rest = [], []
-        for pool in random.choice(len(pools), way, replace=False):
-            examples.append(random.choice(pools[pool][0], shot, replace=False))
-            free = pools[pool][1]
-            if asked is known:
-                free = free[~np.isin(groups[free], groups[examples[-1]])]
-            rest.append(random.permutation(free)[:queries])
-        support, query = np.concatenate(examples), np.concatenate(rest)
-        episodes.append((support, known.labels[support], query, asked.labels[query]))
-    return episodes
+def summary(scores: Sequence[float]) -> dict[str, Any]:
+    """A table row's figures, from each episode's accuracy."""
+    low, high = metrics.mean_interval(scores)
+    mean, std = float(np.mean(scores)), float(np.std(scores))
+    return {"episodes": len(scores), "accuracy": mean, "std": std, "low": low, "high": high}
 
 
-def _table(descriptors: Tensor, episodes: list[_Episode], heads: list[Any]) -> "pd.DataFrame":
+def _table(descriptors: Tensor, episodes: list[Episode], heads: list[Any]) -> "pd.DataFrame":
     import pandas as pd
 
     scores: dict[tuple[str, int, int], list[float]] = {}
     with progress("Scoring episodes", len(episodes) * len(heads)) as advance:
-        for head, (support, labels, query, truth) in product(heads, episodes):
-            model = ShapeClassifier("precomputed", head, device=descriptors.device).fit(descriptors[support], labels)
-            way = len(model.classes_)
-            scores.setdefault((head, way, len(support) // way), []).append(model.score(descriptors[query], truth))
+        for head, episode in product(heads, episodes):
+            way, right = len(np.unique(episode.labels)), episode.answers(descriptors, head) == episode.truth
+            scores.setdefault((head, way, len(episode.labels) // way), []).append(float(right.mean()))
             advance(1)
-    rows = [(*key, len(got), np.mean(got), np.std(got), *metrics.mean_interval(got)) for key, got in scores.items()]
-    return pd.DataFrame(rows, columns=["head", "way", "shot", "episodes", "accuracy", "std", "low", "high"])
+    return pd.DataFrame([{"head": h, "way": w, "shot": s, **summary(got)} for (h, w, s), got in scores.items()])

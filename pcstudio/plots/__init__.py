@@ -2,7 +2,19 @@
 
 from pcstudio.plots.ablation import ablation, adaptivity, dim_and_k, stage_depth
 from pcstudio.plots.charts import static
+from pcstudio.plots.comparison import radar, robustness
 from pcstudio.plots.grids import clouds
 from pcstudio.plots.matrices import confusion, confusion_chart
 
-__all__ = ["ablation", "adaptivity", "clouds", "confusion", "confusion_chart", "dim_and_k", "stage_depth", "static"]
+__all__ = [
+    "ablation",
+    "adaptivity",
+    "clouds",
+    "confusion",
+    "confusion_chart",
+    "dim_and_k",
+    "radar",
+    "robustness",
+    "stage_depth",
+    "static",
+]

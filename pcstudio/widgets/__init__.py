@@ -7,11 +7,26 @@ if TYPE_CHECKING:
     from pcstudio.widgets.ablation import AblationLab
     from pcstudio.widgets.bank import BankExplorer
     from pcstudio.widgets.chart import Chart
+    from pcstudio.widgets.comparison import MethodComparison
     from pcstudio.widgets.encoding import EncodingExplorer
+    from pcstudio.widgets.fewshot import FewShotLab
+    from pcstudio.widgets.parts import PartExplorer
     from pcstudio.widgets.studio import Studio, Text
     from pcstudio.widgets.viewer import Viewer, show
 
-__all__ = ["AblationLab", "BankExplorer", "Chart", "EncodingExplorer", "Studio", "Text", "Viewer", "show"]
+__all__ = [
+    "AblationLab",
+    "BankExplorer",
+    "Chart",
+    "EncodingExplorer",
+    "FewShotLab",
+    "MethodComparison",
+    "PartExplorer",
+    "Studio",
+    "Text",
+    "Viewer",
+    "show",
+]
 
 # Each loads on first use, so that the page can start on plotly before the kernel's slow imports.
 _HOMES = {
@@ -19,6 +34,9 @@ _HOMES = {
     "BankExplorer": "bank",
     "Chart": "chart",
     "EncodingExplorer": "encoding",
+    "FewShotLab": "fewshot",
+    "MethodComparison": "comparison",
+    "PartExplorer": "parts",
     "Studio": "studio",
     "Text": "studio",
     "Viewer": "viewer",

@@ -1,0 +1,174 @@
+"""Methods side by side: score, time, memory and operations, and accuracy on damaged test shapes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from pcstudio import checks, devices
+from pcstudio.kernels.code import Code
+from pcstudio.metrics import accuracy_interval
+from pcstudio.npnet.bank import HEADS
+from pcstudio.npnet.corruptions import at_most, check_level, damaged
+from pcstudio.npnet.flops import count_flops
+from pcstudio.npnet.sweep_bench import Bench, Result
+from pcstudio.npnet.sweep_settings import Setting, Task, choices
+from pcstudio.progress import progress, reporting_to
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Methods = Sequence[str] | Mapping[str, Mapping[str, Any]]
+Levels = Mapping[str, Any]
+
+LEVELS: Levels = {
+    "noise": (0.02, 0.05, 0.1),
+    "thinning": (0.5, 0.75, 0.9),
+    "occlusion": (0.15, 0.3, 0.5),
+    "rotation": (45, 90, 180),
+}
+_METHODS = {"shapes": ("NPNet", "Point-NN", "Point-GN"), "parts": ("NPNet", "Point-NN")}
+_SCORES = ("test_score", "test_low", "test_high")
+_COLUMNS = ("task", "method", "head", "corruption", "level", "cv_score", *_SCORES, "ms_per_shape", "mib_per_shape")
+
+
+def compare(
+    train: Any,
+    test: Any,
+    methods: Methods | None = None,
+    *,
+    corruptions: Levels | None = None,
+    head: str | Sequence[str] = ("kernel", "bank"),
+    task: Task = "shapes",
+    device: devices.Device = None,
+    cache: bool = True,
+    random_state: int = 0,
+    **options: Any,
+) -> "pd.DataFrame":
+    """Measure each method and head on the clean test set, and on each damaged copy of it: one row each.
+
+    Args:
+        train, test, task, device, cache: as for `sweep`, whose results on disk this shares.
+        methods: presets' names, by default NPNet, Point-NN and Point-GN; or a name of your own for each set of
+            options, as in {"plain": {}, "aligned": {"rotation": "yaw"}, "theirs": {"preset": "point-nn"}}.
+        corruptions: levels for each kind of `corrupt`, as in {"noise": [0.01, 0.1]}, or {} for none. By default
+            three levels of each kind, or none for parts. Training shapes are never damaged.
+        random_state: seeds the damage, which is the same for every method.
+        **options: of the encoder or estimator, for every method that does not name them itself.
+
+    Returns:
+        `corruption` is "none" in the clean rows. The other columns are those of `sweep`, and `gflops`: the encoder's
+        operations for a shape, or NaN where they cannot be counted.
+    """
+    comparison = Comparison(train, test, methods, corruptions, head, task, device, cache, random_state, options)
+    return comparison.table(list(comparison.rows()))
+
+
+class Comparison(Bench):
+    """The work of `compare`, row by row. Every option is checked before any is run."""
+
+    def __init__(
+        self,
+        train: Any,
+        test: Any,
+        methods: Methods | None = None,
+        corruptions: Levels | None = None,
+        head: str | Sequence[str] = tuple(HEADS),
+        task: Task = "shapes",
+        device: devices.Device = None,
+        cache: bool = True,
+        random_state: int = 0,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        checks.one_of("task", task, _METHODS)
+        super().__init__(train, test, task, device, cache)
+        self._seed = checks.whole("random_state", random_state, 0)
+        self.levels = _checked_levels(task, corruptions)
+        self.heads = list(dict.fromkeys(choices("head", head)))
+        if not isinstance(methods, Mapping):
+            presets = choices("methods", _METHODS[task] if methods is None else methods)
+            methods = {str(name): {"preset": str(name).lower()} for name in presets}
+        if not methods or not all(isinstance(own, Mapping) and "head" not in own for own in methods.values()):
+            raise ValueError('methods must map names to options other than head, as in {"narrow": {"dim": 9}}')
+        self.settings = {
+            str(name): [Setting.of(task, {**(options or {}), **own, "head": each}, device) for each in self.heads]
+            for name, own in methods.items()
+        }
+        self._points = max(settings[0].encoder.points for settings in self.settings.values())
+
+    def rows(self) -> Iterator[Result]:
+        """Each method's clean rows, then its damaged ones."""
+        steps = len(self.settings) * len(self.heads) * (1 + sum(map(len, self.levels.values())))
+        with progress("Comparing methods", steps) as advance:
+            for name, settings in self.settings.items():
+                rows = self._rows_of(name, settings)
+                while True:
+                    # The listener must not stay in force while the caller has the row.
+                    with reporting_to(lambda *_: advance(0)):
+                        row = next(rows, None)
+                    if row is None:
+                        break
+                    advance(1)
+                    yield row
+
+    def table(self, rows: Sequence[Result]) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(rows, columns=[*_COLUMNS, "gflops"])
+
+    def example(self, kind: str, row: int) -> dict[float, np.ndarray]:
+        """One test shape as it is scored, by level. Any thread may ask."""
+        checks.one_of("corruption", kind, self.levels)
+        checks.whole("shape", row, 0, len(self.test) - 1)
+        (cloud,) = at_most(self._points, self.test.shapes, range(row, row + 1))
+        return {level: damaged(cloud, kind, level, self._seed, row) for level in (0, *self.levels[kind])}
+
+    @cached_property
+    def _sampled(self) -> list[np.ndarray]:
+        return at_most(self._points, self.test.shapes, range(len(self.test)))
+
+    def _rows_of(self, name: str, settings: list[Setting]) -> Iterator[Result]:
+        encoder, clean = settings[0].encoder, {}
+        countable = isinstance(encoder.position_code(), Code) and not getattr(encoder, "rotation", None)
+        gflops = sum(count_flops(encoder).values()) / 1e9 if countable else math.nan
+        for setting, head in zip(settings, self.heads, strict=True):
+            named = {"task": self.task, "method": name, "head": head, "corruption": "none", "level": 0.0}
+            clean[setting] = named | self.result(setting) | {"gflops": gflops}
+            yield clean[setting]
+        # Both are made only if some result is not on disk, and then serve every level and head.
+        fitted = cache(self._fitted)
+        for kind, levels in self.levels.items():
+            for level in levels:
+                encoded = cache(partial(self._encoded, encoder, kind, level))
+                for setting in settings:
+                    score = partial(self._accuracy, partial(fitted, setting), encoded)
+                    found = self._remembered(setting, f"{kind} {level} {self._points} {self._seed}", score)
+                    yield clean[setting] | {"corruption": kind, "level": level} | found
+
+    def _fitted(self, setting: Setting) -> Any:
+        descriptors = self._descriptors.of(setting.encoder, self.train, len(self.train))
+        return setting.estimator(encoder="precomputed").fit(descriptors, self.train.labels, self.train.groups)
+
+    def _encoded(self, encoder: Any, kind: str, level: float) -> Tensor:
+        return encoder.encode([damaged(cloud, kind, level, self._seed, row) for row, cloud in enumerate(self._sampled)])
+
+    def _accuracy(self, model: Callable[[], Any], descriptors: Callable[[], Tensor]) -> Result:
+        score = model().score(descriptors(), self.test.labels)
+        return dict(zip(_SCORES, (score, *accuracy_interval(score, len(self.test))), strict=True))
+
+
+def _checked_levels(task: Task, corruptions: Levels | None) -> dict[str, list[float]]:
+    if corruptions is None:
+        corruptions = LEVELS if task == "shapes" else {}
+    if not isinstance(corruptions, Mapping):
+        raise ValueError(f'corruptions must give levels by kind, as in {{"noise": [0.01, 0.1]}}, got {corruptions!r}')
+    if corruptions and task != "shapes":
+        raise ValueError('corruptions are measured for task="shapes" only')
+    listed = {kind: choices(kind, levels) for kind, levels in corruptions.items()}
+    for kind, levels in listed.items():
+        for level in levels:
+            check_level(kind, level)
+    return {kind: sorted({float(level) for level in levels if level}) for kind, levels in listed.items() if any(levels)}

@@ -1,0 +1,133 @@
+"""Figures of a table from `npnet.compare`: the paper's radar, and accuracy under damage."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.lines import Line2D
+
+from pcstudio.plots.charts import draw_chart
+from pcstudio.plots.figure import StaticFigure
+from pcstudio.plots.intervals import curve_with_band, faint
+from pcstudio.plots.style import GREY, label_color, matplotlib_text, plotly_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# For each kind: what its level is, and how to write one.
+LEVEL_TERMS = {
+    "noise": ("Deviation ÷ radius", "{:g}"),
+    "thinning": ("Points dropped", "{:.0%}"),
+    "occlusion": ("Points cut off", "{:.0%}"),
+    "rotation": ("Largest turn about z", "{:g}°"),
+}
+# For each column of `profile`: its heading, its spoke, how to write a value, and whether more is better.
+MEASURES = {
+    "test_score": ("Test", "Accuracy", "{:.1%}", True),
+    "damaged_score": ("Damaged", "Robustness", "{:.1%}", True),
+    "ms_per_shape": ("Time", "Speed", "{:.3g} ms", False),
+    "mib_per_shape": ("Memory", "Low memory", "{:.2f} MiB", False),
+    "gflops": ("GFLOPs", "Few FLOPs", "{:.3f}", False),
+}
+_NEEDED = ("task", "method", "head", "corruption", "level", "cv_score", "test_score", "test_low", "test_high")
+
+
+def radar(table: "pd.DataFrame", *, head: str | None = None) -> StaticFigure:
+    """The paper's Figure 1 from measured values, for `head` or else the table's first.
+
+    Each spoke runs from 0 to the best method's value. Costs are inverted: half the length means twice the cost.
+    """
+    figure = StaticFigure(5.4, 4.6)
+    draw_chart(figure, radar_chart(table, head))
+    _legend(figure, table)
+    return figure
+
+
+def robustness(table: "pd.DataFrame", *, head: str | None = None) -> StaticFigure:
+    """Test accuracy and its 95% interval against the level of each corruption, for `head` or the table's first."""
+    kinds = [kind for kind in _of_head(table, head)["corruption"].unique() if kind != "none"]
+    if not kinds:
+        raise ValueError("the table has clean scores only; give compare some corruptions")
+    figure = StaticFigure(max(4.8, 2.7 * len(kinds)), 3.3)
+    for kind, panel in zip(kinds, figure.subfigures(1, len(kinds), squeeze=False)[0], strict=True):
+        draw_chart(panel, robustness_chart(table, kind, head))
+    figure.axes[0].set_ylabel("Test accuracy", fontsize=9)
+    _legend(figure, table)
+    return figure
+
+
+def profile(table: "pd.DataFrame", head: str | None = None) -> "pd.DataFrame":
+    """A row for each method: its clean figures, and in `damaged_score` the mean over all its damaged test sets."""
+    rows = _of_head(table, head)
+    clean = rows["corruption"] == "none"
+    damaged = rows[~clean].groupby("method")["test_score"].mean()
+    return rows[clean].set_index("method").assign(damaged_score=damaged)
+
+
+def radar_chart(table: "pd.DataFrame", head: str | None = None) -> dict[str, Any]:
+    methods, colors = profile(table, head), _colors(table)
+    measures = [name for name in MEASURES if name in methods and methods[name].notna().all()]
+    spokes = [MEASURES[name][1] for name in measures]
+    if (methods["task"] == "parts").all():
+        spokes[0] = "mIoU"
+    shares = {
+        name: methods[name] / (methods[name].max() or 1) if MEASURES[name][3] else methods[name].min() / methods[name]
+        for name in measures
+    }
+    traces, around = [], [*range(len(measures)), 0]
+    for method, row in methods.iterrows():
+        trace = {"type": "scatterpolar", "name": plotly_text(method), "mode": "lines+markers", "fill": "toself"}
+        traces.append(
+            trace
+            | {"theta": [spokes[at] for at in around], "r": [shares[measures[at]][method] for at in around]}
+            | {"text": [MEASURES[measures[at]][2].format(row[measures[at]]) for at in around], "hoveron": "points"}
+            | {"line": {"color": colors[method]}, "marker": {"color": colors[method], "size": 6}}
+            | {"fillcolor": faint(colors[method], 0.1), "hovertemplate": f"{trace['name']}: %{{text}}<extra></extra>"}
+        )
+    rings = {"range": [0, 1.04], "tickvals": [0.25, 0.5, 0.75, 1], "ticktext": ["", "½", "", ""], "showline": False}
+    polar = {
+        "radialaxis": rings | {"angle": 90, "tickangle": 90, "ticks": "", "tickfont": {"color": GREY}},
+        "angularaxis": {"rotation": 90, "direction": "clockwise", "showline": False, "ticks": ""},
+    }
+    layout = {"title": {"text": "Each measure as a share of the best"}, "polar": polar, "showlegend": False}
+    return {"data": traces, "layout": layout | {"margin": {"l": 76, "r": 76, "t": 58, "b": 24}, "dragmode": False}}
+
+
+def robustness_chart(table: "pd.DataFrame", kind: str, head: str | None = None) -> dict[str, Any]:
+    """Every kind's chart has the same accuracy axis."""
+    rows, colors = _of_head(table, head), _colors(table)
+    own = rows[rows["corruption"].isin(["none", kind])].sort_values("level", kind="stable")
+    pairs = [
+        curve_with_band(method, colors[method], *curve[["level", "test_score", "test_low", "test_high"]].T.to_numpy())
+        for method, curve in own.groupby("method", sort=False)
+    ]
+    (term, form), levels = LEVEL_TERMS[kind], own["level"].unique().tolist()
+    ticks = {"tickvals": levels, "ticktext": [form.format(level) for level in levels], "tickangle": 0}
+    layout = {
+        "title": {"text": kind.capitalize()},
+        "xaxis": {"title": {"text": term}, **ticks},
+        "yaxis": {"tickformat": ".0%", "range": [np.floor(10 * rows["test_low"].min()) / 10, 1.0]},
+        "showlegend": False,
+    }
+    return {"data": [trace for traces in zip(*pairs, strict=True) for trace in traces], "layout": layout}
+
+
+def _of_head(table: "pd.DataFrame", head: str | None) -> "pd.DataFrame":
+    if missing := [name for name in _NEEDED if name not in table]:
+        raise ValueError(f"expected a table from npnet.compare, but it has no column {', '.join(missing)}")
+    heads = table["head"].unique().tolist()
+    if not heads or (head is not None and head not in heads):
+        raise ValueError(f"the table has rows for the heads {heads}, not for {head!r}")
+    rows = table[table["head"] == (head or heads[0])]
+    if rows.duplicated(["method", "corruption", "level"]).any():
+        raise ValueError("the table has several rows for one method and level; plot one comparison at a time")
+    return rows
+
+
+def _colors(table: "pd.DataFrame") -> dict[str, str]:
+    return {method: label_color(number) for number, method in enumerate(table["method"].unique())}
+
+
+def _legend(figure: StaticFigure, table: "pd.DataFrame") -> None:
+    colors = _colors(table)
+    keys = [Line2D([], [], color=color, marker="o", ms=4) for color in colors.values()]
+    figure.legend(keys, map(matplotlib_text, colors), loc="outside lower center", ncols=4, frameon=False, fontsize=9)

@@ -1,0 +1,166 @@
+"""Methods side by side: the paper's radar from measured values, and accuracy under damage."""
+
+import copy
+import html
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+import numpy as np
+import traitlets
+
+from pcstudio.plots.comparison import LEVEL_TERMS, MEASURES, profile, radar_chart, robustness_chart
+from pcstudio.plots.figure import Surface
+from pcstudio.plots.style import INK, label_color, matplotlib_text
+from pcstudio.progress import progress
+from pcstudio.widgets.chart import BLANK, Chart
+from pcstudio.widgets.panels import Column
+from pcstudio.widgets.pictured import Pictured, source
+from pcstudio.widgets.slider import index_stops
+from pcstudio.widgets.studio import Studio, Text
+from pcstudio.widgets.viewer import Viewer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from pcstudio.npnet.comparison import Comparison, Methods
+
+_CAPTION = (
+    "Each method learns from the clean training set, and is scored on the test set as it is and after damage. "
+    "Time and memory are the encoder's for one shape, measured on this machine."
+)
+_ARGUMENTS = ("corruptions", "task", "device", "cache", "random_state")
+
+
+class MethodComparison(Studio):
+    """`npnet.compare`, drawn as its rows come in. It takes the same arguments, and shares its results on disk.
+
+    Both heads are measured, and `head` picks the one on view. `corruption` and `shape` pick the damaged test shape
+    that is shown. Any of the three may be given at the start.
+    """
+
+    head = traitlets.Enum(["kernel", "bank"], "kernel")
+    corruption = traitlets.Enum(list(LEVEL_TERMS), "noise")
+    shape = traitlets.Int(0, min=0)
+
+    def __init__(self, train: Any, test: Any, methods: "Methods | None" = None, **options: Any) -> None:
+        self._comparison: Comparison | None = None
+        self._measured: list[dict[str, Any]] = []
+        asked = options.get("corruptions")
+        if asked is None:
+            asked = {} if options.get("task") == "parts" else LEVEL_TERMS
+        kinds = [kind for kind in asked if kind in LEVEL_TERMS] if isinstance(asked, Mapping) else []
+        state = {name: options.pop(name) for name in ("head", "corruption", "shape") if name in options}
+        if kinds and state.setdefault("corruption", kinds[0]) not in kinds:
+            raise ValueError(f"corruption must be one of those measured, {kinds}, got {state['corruption']!r}")
+        super().__init__("Method comparison", _CAPTION, **state)
+        self._build(kinds)
+        self.observe(self._draw, "head")
+        self.observe(self._show_shape, ["corruption", "shape"])
+        arguments = {name: options.pop(name) for name in _ARGUMENTS if name in options}
+        # Its own copy, or editing the data in a later cell would file new scores under the old data's name.
+        data = copy.deepcopy((train, test))
+        self.run(partial(_comparison, *data, methods, **arguments, options=options), self._opened, lane="data")
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """The rows measured so far; after `wait()`, all that `npnet.compare` gives."""
+        import pandas as pd
+
+        return self._comparison.table(self._measured) if self._comparison else pd.DataFrame()
+
+    def _build(self, kinds: list[str]) -> None:
+        self.scoreboard, self.text, self.viewer = Scoreboard(), Text(), Viewer(height=140, linked=True)
+        self.charts = {"radar": Chart(BLANK, height=340)} | {kind: Chart(BLANK, height=240) for kind in kinds}
+        radar, *curves = self.charts.values()
+        for chart in curves:
+            chart.layout.flex = "1 1 200px"
+        controls = [self.choice("head", "Head")]
+        self._shape_slider = self.slider("shape", "Test shape", 0, 0, step=1) if kinds else None
+        if kinds:
+            controls += [self.choice("corruption", "Damage on view", kinds), self._shape_slider]
+        beside = Column(self.scoreboard, self.text, self.viewer) if kinds else Column(self.scoreboard)
+        radar.layout.flex, beside.layout.flex = "1 1 360px", "1.5 1 540px"
+        self.arrange(controls, [radar, beside], *([curves] if curves else []))
+        self._heading.value += f"<style>{source('comparing.css')}</style>"
+        self.add_class("pcs-comparing")
+
+    def _opened(self, comparison: "Comparison") -> None:
+        self._comparison = comparison
+        if self._shape_slider:
+            self._shape_slider.stops = index_stops(len(comparison.test))
+        self.run(comparison.rows, self._received)
+        self._show_shape()
+
+    def _received(self, row: dict[str, Any]) -> None:
+        self._measured.append(row)
+        if row["head"] == self.head:
+            self._draw()
+
+    def _draw(self, _: Any = None) -> None:
+        table, head = self.table, self.head
+        if not len(table) or head not in table["head"].array:
+            return
+        assert self._comparison
+        # A mean over some of the damaged sets would not be comparable with one over all of them.
+        counts = table[table["head"] == head].groupby("method")["level"].size()
+        finished = counts.index[counts > sum(map(len, self._comparison.levels.values()))]
+        settled = table[(table["corruption"] == "none") | table["method"].isin(finished)]
+        self.scoreboard.show(profile(settled, head))
+        for name, chart in self.charts.items():
+            chart.figure = radar_chart(settled, head) if name == "radar" else robustness_chart(table, name, head)
+
+    def _show_shape(self, _: Any = None) -> None:
+        if self._comparison and self._comparison.levels:
+            kind, shape = self.corruption, self.shape
+            work = partial(self._comparison.example, kind, shape)
+            self.run(work, partial(self._draw_shape, kind, shape), lane="shape")
+
+    def _draw_shape(self, kind: str, shape: int, clouds: dict[float, np.ndarray]) -> None:
+        term, form = LEVEL_TERMS[kind]
+        self.text.text = f"Test shape {shape} under {kind} ({term[0].lower()}{term[1:]}):"
+        titles = [form.format(level) if level else "clean" for level in clouds]
+        self.viewer.update([clouds[0]] * len(clouds))  # so that all are drawn at the clean shape's place and scale
+        self.viewer.update(list(clouds.values()), color=label_color(7), titles=titles, refit=False)
+
+
+class Scoreboard(Pictured, ipywidgets.HTML):
+    """Each method's figures beside its colour, so it is also the charts' legend. Names stay text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cells: list[list[str]] = [["Method"]]
+
+    def show(self, methods: "pd.DataFrame") -> None:
+        columns = {"cv_score": ("Leave-one-out", "{:.1%}")} | {name: terms[::2] for name, terms in MEASURES.items()}
+        columns = {name: terms for name, terms in columns.items() if methods[name].notna().any()}
+        self.cells = [["Method", *(heading for heading, _ in columns.values())]] + [
+            [
+                method,
+                *(form.format(row[name]) if row[name] == row[name] else "–" for name, (_, form) in columns.items()),
+            ]
+            for method, row in methods.iterrows()
+        ]
+        head, *rows = ([html.escape(cell) for cell in row] for row in self.cells)
+        dots = (f'<i class="pcs-dot" style="background: {label_color(number)}"></i>' for number in range(len(rows)))
+        body = "".join(f"<tr><td>{dot}{'</td><td>'.join(row)}</td></tr>" for dot, row in zip(dots, rows, strict=True))
+        table = f"<table><tr><th>{'</th><th>'.join(head)}</th></tr>{body}</table>"
+        self.value = f'<div class="pcs-scoreboard tex2jax_ignore mathjax_ignore">{table}</div>'
+
+    def picture_inches(self) -> tuple[float, float]:
+        return 6.0, 0.3 * len(self.cells)
+
+    def draw_picture(self, figure: Surface) -> None:
+        for line, row in enumerate(self.cells):
+            height = 1 - (line + 0.7) / len(self.cells)
+            ink = label_color(line - 1) if line else INK
+            figure.text(0.01, height, matplotlib_text(row[0]), fontsize=9, fontweight="bold", color=ink)
+            for place, cell in enumerate(row[1:], 1):
+                figure.text(0.18 + 0.8 * place / (len(row) - 1), height, cell, ha="right", fontsize=9, color=INK)
+
+
+def _comparison(*arguments: Any, **options: Any) -> "Comparison":
+    with progress("Starting the encoder", 1):  # importing torch takes seconds, which the widget should not wait for
+        from pcstudio.npnet.comparison import Comparison
+    return Comparison(*arguments, **options)
