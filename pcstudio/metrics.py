@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcstudio.cloud import as_array
+from pcstudio.cloud import as_array, whole_numbers
+
+MOST_SCENE_CLASSES = 1024
 
 
 def accuracy_interval(accuracy: float, count: int, confidence: float = 0.95) -> tuple[float, float]:
@@ -84,3 +86,59 @@ def part_miou(
     return PartScores(
         float(standard[scored].mean()), float(np.mean(by_category)), float(present_only[scored].mean()), standard
     )
+
+
+class SceneScores(NamedTuple):
+    """Scores over all labelled points of all scenes together. Means are over the classes in the truth."""
+
+    miou: float
+    macc: float  # the mean of the classes' recalls
+    accuracy: float  # overall
+    iou: dict[int, float]  # for each class in the truth
+    classes: np.ndarray  # those in the truth or the predictions, sorted
+    confusion: np.ndarray  # points by true class (rows) and predicted class (columns), in the order of `classes`
+
+
+class SceneTally:
+    """Scene scores in constant memory: `add` each scene, then ask for the `scores`."""
+
+    def __init__(self) -> None:
+        self._classes, self._confusion = np.empty(0, np.int64), np.empty((0, 0), np.int64)
+
+    def add(self, truth: ArrayLike, predicted: ArrayLike) -> None:
+        """Count one scene's points, leaving out those whose truth is -1."""
+        right, given = whole_numbers(truth, "labels"), whole_numbers(predicted, "predictions")
+        if right.ndim != 1 or right.shape != given.shape:
+            raise ValueError(f"got labels of shape {right.shape} but predictions of shape {given.shape}")
+        right, given = right[right >= 0], given[right >= 0]
+        classes = np.union1d(self._classes, np.union1d(np.unique(right), np.unique(given)))
+        if (count := len(classes)) > MOST_SCENE_CLASSES:
+            raise ValueError(f"the labels name over {MOST_SCENE_CLASSES:,} classes; are they instance numbers?")
+        pairs = np.searchsorted(classes, right) * count + np.searchsorted(classes, given)
+        confusion = np.bincount(pairs, minlength=count * count).reshape(count, count)
+        earlier = np.searchsorted(classes, self._classes)
+        confusion[np.ix_(earlier, earlier)] += self._confusion
+        self._classes, self._confusion = classes, confusion
+
+    def scores(self) -> SceneScores:
+        confusion = self._confusion
+        if not confusion.sum():
+            raise ValueError("no point has a label, so there is nothing to score")
+        present = confusion.any(1)
+        hits, true, given = (counts[present] for counts in (confusion.diagonal(), confusion.sum(1), confusion.sum(0)))
+        iou = hits / (true + given - hits)
+        by_class = dict(zip(self._classes[present].tolist(), iou.tolist(), strict=True))
+        means = (float(iou.mean()), float((hits / true).mean()), float(hits.sum() / true.sum()))
+        return SceneScores(*means, by_class, self._classes, confusion)
+
+
+def scene_scores(truth: Any, predicted: Any) -> SceneScores:
+    """Score the labels of one scene, or of a sequence of scenes. Points whose truth is -1 are left out."""
+    if len(truth) != len(predicted):
+        raise ValueError(f"got truth of length {len(truth)} but predictions of length {len(predicted)}")
+    if len(truth) and not as_array(truth[0]).ndim:
+        truth, predicted = [truth], [predicted]
+    tally = SceneTally()
+    for right, given in zip(truth, predicted, strict=True):
+        tally.add(right, given)
+    return tally.scores()

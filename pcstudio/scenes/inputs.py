@@ -1,0 +1,163 @@
+"""From a user's Cloud to the tensors that a scene model reads, by rules fitted on the training scenes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio import checks, ops
+from pcstudio.cloud import Cloud
+from pcstudio.io.assemble import as_bytes
+from pcstudio.scenes import frame, spacing
+from pcstudio.scenes.clouds import Scenes
+
+Features = str | Sequence[str] | None
+
+_AUTOMATIC = ("colors", "intensity")
+_SCENES_MEASURED = 8
+_ROWS_MEASURED = 16384  # of each
+_LARGEST = 12.0  # standard deviations, so that an outlier cannot swamp its neighbours
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The grid, and the features of each point: a constant 1, then each of `names`, standardised."""
+
+    cell: float
+    limits: tuple[int, ...]  # neighbours at each level
+    names: tuple[str, ...]  # "height", or fields of the clouds
+    widths: tuple[int, ...]  # the columns of each
+    mean: tuple[float, ...]  # of each column
+    spread: tuple[float, ...]
+
+    @classmethod
+    def fit(
+        cls,
+        scenes: Scenes,
+        device: torch.device,
+        *,
+        features: Features = "auto",
+        cell: float | None = None,
+        limits: Sequence[int] | None = None,
+        levels: int = 5,
+        radii: float | Sequence[float] = 2.5,
+    ) -> "Inputs":
+        """Measure a few evenly spread scenes for whatever is not given.
+
+        "auto" features are the height above ground, with colours and intensity if those scenes all have them.
+        """
+        picked = np.unique(np.linspace(0, len(scenes) - 1, _SCENES_MEASURED).round().astype(int)).tolist()
+        if cell is None:
+            found = [
+                spacing.suited_cell(frame.centred(_points(scenes.cloud(index), scenes.name(index), device), 0))
+                for index in picked
+            ]
+            cell = float(f"{np.median([size for size in found if size > 0] or 1):.2g}")
+        cell = checks.number("cell", cell, 1e-12)
+        names = _chosen(features, scenes, picked)
+
+        middles, samples, widths = [], [], None
+        for index in picked:
+            points, columns = _columns(scenes.cloud(index), scenes.name(index), cell, names, widths, device)
+            widths = tuple(column.shape[1] for column in columns)
+            middles.append(points[spacing.middle(points)])
+            rows = slice(None, None, 1 + len(points) // _ROWS_MEASURED)
+            samples.append(torch.cat([points[rows, :0], *(column[rows] for column in columns)], 1).double())
+        if limits is None:
+            limits = spacing.suited_limits(middles, cell, levels, radii)
+        elif np.ndim(limits) != 1 or len(limits) != levels:
+            raise ValueError(f"limits must be {levels} neighbour counts, one for each level, got {limits!r}")
+        limits = tuple(checks.whole("each limit", limit) for limit in limits)
+        least = [
+            cell * (name == "height") for name, width in zip(names, widths or (), strict=True) for _ in range(width)
+        ]
+        return cls(cell, limits, names, widths or (), *_moments(torch.cat(samples).cpu().numpy(), least))
+
+    @property
+    def width(self) -> int:
+        return 1 + sum(self.widths)
+
+    def columns(self, name: str) -> slice:
+        """Where one of `names` lies among the features; an empty slice for any other name."""
+        if name not in self.names:
+            return slice(0, 0)
+        place = self.names.index(name)
+        return slice(1 + sum(self.widths[:place]), 1 + sum(self.widths[: place + 1]))
+
+    def tensors(self, cloud: Cloud, name: str, device: torch.device) -> tuple[Tensor, Tensor]:
+        """A whole scene's recentred (N, 3) points and its (N, width) features, float32. Errors call it `name`."""
+        points, columns = _columns(cloud, name, self.cell, self.names, self.widths, device)
+        mean, spread = points.new_tensor([(0, *self.mean), (1, *self.spread)])
+        features = torch.cat([points.new_ones(len(points), 1), *columns], 1)
+        return points, features.sub_(mean).div_(spread).clamp_(-_LARGEST, _LARGEST)
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def restore(cls, record: dict[str, Any]) -> "Inputs":
+        lists: dict[str, Any] = {name: tuple(value) for name, value in record.items() if name != "cell"}
+        return cls(float(record["cell"]), **lists)
+
+
+def _chosen(features: Features, scenes: Scenes, picked: list[int]) -> tuple[str, ...]:
+    if isinstance(features, str) and features == "auto":
+        fields = [set(scenes.cloud(index).fields) for index in picked]
+        return ("height", *(name for name in _AUTOMATIC if all(name in own for own in fields)))
+    names = [features] if isinstance(features, str) else [] if features is None else features
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f'features must be "auto" or a list of names, such as ["height", "colors"], got {features!r}')
+    return tuple(dict.fromkeys(names))
+
+
+def _points(cloud: Cloud, name: str, device: torch.device) -> Tensor:
+    points = ops.as_tensor(cloud.points).to(device)
+    ops.check_finite(points[None], lambda _: f"the points of {name}")
+    return points
+
+
+def _columns(
+    cloud: Cloud, name: str, cell: float, names: Sequence[str], widths: Sequence[int] | None, device: torch.device
+) -> tuple[Tensor, list[Tensor]]:
+    """The recentred points, and an (N, columns) tensor for each of `names`."""
+    if missing := [field for field in names if field != "height" and field not in cloud.fields]:
+        raise ValueError(
+            f"{name} has no {' or '.join(map(repr, missing))}: the model reads xyz and {list(names)}, and got xyz and "
+            f"{list(cloud.fields)}. Pass a Cloud with those fields, or fit with "
+            f"features={[field for field in names if field not in missing]}"
+        )
+    points = frame.centred(_points(cloud, name, device), cell)
+    columns = [
+        (points[:, 2] - frame.ground_level(points, cell))[:, None]
+        if field == "height"
+        else _field(cloud.fields[field], field, name, device)
+        for field in names
+    ]
+    for field, column, width in zip(names, columns, widths or (), strict=False):
+        if column.shape[1] != width:
+            raise ValueError(f"field {field!r} of {name} has {column.shape[1]} columns, but the model reads {width}")
+    return points, columns
+
+
+def _field(values: np.ndarray, field: str, name: str, device: torch.device) -> Tensor:
+    if values.dtype.kind not in "fiub":
+        raise ValueError(f"field {field!r} of {name} must hold numbers, got {values.dtype}")
+    column = ops.as_tensor(values.reshape(len(values), -1).astype(np.float32, copy=False)).to(device)
+    ops.check_finite(column[None], lambda _: f"field {field!r} of {name}")
+    if field == "colors" and values.dtype != np.uint8:  # 0 to 1 and 16 bits mean the same as bytes
+        try:
+            return _field(as_bytes(values), field, name, device)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return column
+
+
+def _moments(sample: np.ndarray, least: Sequence[float]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each column's mean and spread, with its extremes drawn in. A spread is at least `least`, and never 0."""
+    low, high = (np.quantile(sample, share, axis=0, method=way) for share, way in ((0.005, "higher"), (0.995, "lower")))
+    drawn_in = np.where(low < high, sample.clip(low, high), sample)
+    spread = np.maximum(drawn_in.std(0), least)
+    return tuple(drawn_in.mean(0).tolist()), tuple(np.where(spread > 0, spread, 1).tolist())

@@ -1,0 +1,101 @@
+"""What every scene segmenter does once it can score the cells of a pyramid."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio import checks, devices, metrics
+from pcstudio.cloud import Cloud
+from pcstudio.estimator import Estimator
+from pcstudio.progress import progress
+from pcstudio.scenes.clouds import Scenes
+from pcstudio.scenes.inputs import Inputs
+from pcstudio.scenes.tiling import over_scene
+
+_TILE_BYTES = 3 << 29
+
+
+class SceneModel(Estimator):
+    """A subclass sets `inputs_`, `classes_` and `class_names_` as it fits, and gives `_scores` and `_reach`.
+
+    One cloud gives one array, and a sequence a list; every point gets a row, in input order. A scene of over
+    `tile_points` points is worked through in overlapping tiles; by default, one that would need over 1.5 GB.
+    """
+
+    inputs_: Inputs
+    classes_: np.ndarray
+    class_names_: list[str] | None
+
+    def predict(self, clouds: Any, *, tile_points: int | None = None) -> Any:
+        """Each point's label."""
+        scenes = Scenes(clouds)
+        out = [self._labels(scenes.cloud(index), scenes.name(index), tile_points) for index in self._each(scenes)]
+        return out[0] if scenes.single else out
+
+    def predict_proba(self, clouds: Any, *, tile_points: int | None = None) -> Any:
+        """Each point's float32 probabilities for `classes_`."""
+        scenes = Scenes(clouds)
+        out = [
+            self._per_point(scenes.cloud(index), scenes.name(index), self._probabilities, tile_points)
+            for index in self._each(scenes)
+        ]
+        return out[0] if scenes.single else out
+
+    def evaluate(self, clouds: Any, labels: Any = None, *, tile_points: int | None = None) -> metrics.SceneScores:
+        """Per-class IoU, mIoU, mean accuracy and overall accuracy over all labelled points of all the clouds."""
+        scenes, tally = Scenes(clouds, labels), metrics.SceneTally()
+        for index in self._each(scenes):
+            cloud, truth = scenes.labelled(index)
+            tally.add(truth, self._labels(cloud, scenes.name(index), tile_points))
+        return tally.scores()
+
+    def score(self, clouds: Any, labels: Any = None) -> float:
+        """mIoU over the classes present."""
+        return self.evaluate(clouds, labels).miou
+
+    def _scores(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """For a scene or a tile, as `inputs_.tensors` gives it: (cells, classes) scores, and each point's cell."""
+        raise NotImplementedError
+
+    def _reach(self) -> float:
+        """How far away, in the scene's units, a point can sway another's scores. It is the tiles' margin."""
+        raise NotImplementedError
+
+    def _probabilities(self, scores: Tensor) -> Tensor:
+        return scores.float().softmax(1)
+
+    def _bytes_per_point(self) -> int:
+        """The working memory of `_scores`, which sets the size of a tile."""
+        return 2048
+
+    def _tile_points(self, given: int | None = None) -> int:
+        return _TILE_BYTES // self._bytes_per_point() if given is None else checks.whole("tile_points", given)
+
+    def _each(self, scenes: Scenes) -> Iterator[int]:
+        self._require_fitted("inputs_")
+        if len(scenes) == 1:  # a bar of one step says nothing, and costs as much as a scan on a GPU
+            yield 0
+            return
+        with progress("Labelling scenes", len(scenes)) as advance:
+            for index in range(len(scenes)):
+                yield index
+                advance(1)
+
+    def _labels(self, cloud: Cloud, name: str, tile_points: int | None) -> np.ndarray:
+        return self.classes_[self._per_point(cloud, name, lambda scores: scores.argmax(1).short(), tile_points)]
+
+    @torch.no_grad()
+    def _per_point(
+        self, cloud: Cloud, name: str, finish: Callable[[Tensor], Tensor], tile_points: int | None
+    ) -> np.ndarray:
+        def model(points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+            scores, cells = self._scores(points, features)
+            return finish(scores), cells
+
+        most = self._tile_points(tile_points)
+        points, features = self.inputs_.tensors(cloud, name, devices.resolve(self.device))
+        values, cells = over_scene(model, points, features, cell=self.inputs_.cell, reach=self._reach(), most=most)
+        return values[cells].cpu().numpy()

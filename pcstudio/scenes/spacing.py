@@ -1,0 +1,50 @@
+"""The cell size and the neighbour limits that suit a set of scenes, whatever their units and density."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pcstudio import ops
+from pcstudio.scenes.pyramid import Pyramid
+
+MOST_POINTS = 1 << 18  # of one scene, to measure on
+_NEIGHBORS = 16
+_QUERIES = 4096
+_MOST_CELLS_ACROSS = 100
+_MOST_NEIGHBORS = 64
+
+
+def suited_cell(points: Tensor) -> float:
+    """The cell whose ball of 2.5 cells holds 16 points around a typical point; 0 if all points coincide.
+
+    In a very dense scan that would leave the coarsest level too small to see an object, so the scene is also
+    at most 100 cells across, the way it is thinnest.
+    """
+    generator = torch.Generator().manual_seed(0)
+    sample = points[torch.randperm(len(points), generator=generator)[:MOST_POINTS].to(points.device)]
+    distinct = sample.unique(dim=0)
+    queries = distinct[:: 1 + len(distinct) // _QUERIES]
+    radius = ops.knn(queries, distinct, _NEIGHBORS).distances[:, -1].median().item()
+    spacing = radius / 2.5 * math.sqrt(len(sample) / len(points))  # points lie on surfaces
+    low, high = (distinct.quantile(share, dim=0, interpolation="nearest") for share in (0.05, 0.95))
+    return max(spacing, (high - low).min().item() / _MOST_CELLS_ACROSS)
+
+
+def suited_limits(
+    scenes: Sequence[Tensor], cell: float, levels: int, radii: float | Sequence[float]
+) -> tuple[int, ...]:
+    """For each level, the neighbour count that nine points in ten stay within."""
+    widest = radii if isinstance(radii, int | float) else max(radii)
+    most = math.ceil(_MOST_NEIGHBORS * max(1, widest / 2.5) ** 2)
+    counts = []
+    for points in scenes:
+        pyramid = Pyramid.build(points, cell, [most] * levels, radii=radii, upsample=False)
+        counts.append([(near >= 0).sum(1) for near in pyramid.neighbors])
+    return tuple(math.ceil(torch.cat(level).float().quantile(0.9).item()) for level in zip(*counts, strict=True))
+
+
+def middle(points: Tensor) -> Tensor:
+    """The rows of at most `MOST_POINTS` points of a centred scene, at their full density."""
+    return points.square().sum(1).topk(min(MOST_POINTS, len(points)), largest=False, sorted=False).indices

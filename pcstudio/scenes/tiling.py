@@ -1,0 +1,73 @@
+"""Running a model over a whole scene: in one pass if it fits, else in overlapping tiles."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcstudio.progress import progress
+from pcstudio.scenes.pyramid import Pyramid
+
+# From points and their features to a row of values for each grid cell, and each point's cell.
+CellModel = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+_USEFUL_CUT = 0.85  # a cut must leave both sides smaller than this share of the tile
+
+
+class Tile(NamedTuple):
+    rows: Tensor  # of the scene, in rising order
+    core: Tensor  # a mask of those that this tile answers for; the others are its margin
+
+
+def over_scene(
+    model: CellModel, points: Tensor, features: Tensor, *, cell: float, reach: float, most: int
+) -> tuple[Tensor, Tensor]:
+    """`model(points, features)`, worked out on about `most` points at a time.
+
+    A point's values must depend only on the means of the cells within `reach` of it in x and y. Tiles keep the scene's
+    coordinates, so they share its grid at every level.
+    """
+    if len(points) <= most:
+        return model(points, features)
+    cells = Pyramid.build(points, cell, [1], radii=0.5, upsample=False)
+    points, features, inverse = cells.points[0], cells.pooled(features, 0), cells.inverse[0]
+    del cells
+    out = None
+    with progress("Working through tiles", len(points)) as advance:
+        for rows, core in tiles(points, reach, most):
+            values, own = model(points[rows], features[rows])
+            if out is None:
+                out = values.new_empty(len(points), *values.shape[1:])
+            out[rows[core]] = values[own[core]]
+            advance(int(core.sum()))
+    assert out is not None
+    return out, inverse
+
+
+def tiles(points: Tensor, reach: float, most: int) -> Iterator[Tile]:
+    """Upright boxes whose cores hold each point once, with margins of `reach`.
+
+    A tile is halved until it holds at most `most` points, or is so nearly all margin that halving would not help.
+    """
+    rows = torch.arange(len(points), device=points.device)
+    waiting = [Tile(rows, torch.ones_like(rows, dtype=torch.bool))]
+    while waiting:
+        tile = waiting.pop()
+        halves = _halves(points, tile, reach) if len(tile.rows) > most else []
+        waiting += halves
+        if not halves:
+            yield tile
+
+
+def _halves(points: Tensor, tile: Tile, reach: float) -> list[Tile]:
+    """The two sides of the best cut through the core's median; none if no cut is worth making."""
+    best, halves = _USEFUL_CUT * len(tile.rows), []
+    for axis in (0, 1):
+        along = points[:, axis][tile.rows]
+        cut = along[tile.core].median()
+        below, above = along <= cut + reach, along >= cut - reach
+        if (larger := max(int(below.sum()), int(above.sum()))) < best:
+            best, halves = larger, [(below, along <= cut), (above, along > cut)]
+    found = [Tile(tile.rows[side], (tile.core & own)[side]) for side, own in halves]
+    return [half for half in found if half.core.any()]
