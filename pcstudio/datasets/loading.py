@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ from pcstudio.datasets.downloads import fetch
 from pcstudio.datasets.folders import load_folder
 from pcstudio.datasets.options import check_options, options_for
 from pcstudio.datasets.procedural import procedural
+from pcstudio.datasets.streets import streets
 from pcstudio.paths import PathLike
 
-NAMES = ("procedural", *BENCHMARKS)
+_MADE_HERE: dict[str, Callable[..., tuple[Any, Any]]] = {"procedural": procedural, "streets": streets}
+NAMES = (*_MADE_HERE, *BENCHMARKS)
 
 
 def load(
@@ -32,8 +35,8 @@ def load(
         download: whether to fetch a freely offered benchmark that is absent. By default, only if no root is given.
         url: your own mirror of its archive, to use in place of the public addresses.
         **options: `points` a shape; `test_area` for S3DIS; `train_per_class`, `test_per_class` and `random_state`
-            for "procedural"; `test_size`, `random_state`, `up`, `kind`, `columns`, `class_names` and `unlabelled`
-            for a folder.
+            for "procedural"; `train_scenes`, `test_scenes`, `points` and `random_state` for "streets"; `test_size`,
+            `random_state`, `up`, `kind`, `columns`, `class_names` and `unlabelled` for a folder.
     """
     if source is None:
         source = os.environ.get("PCSTUDIO_DATASET") or "procedural"
@@ -50,11 +53,11 @@ def load(
         return layout.load(folder, **options_for(layout.load, name, options))
     if root is not None or download or url:
         raise ValueError(f"root, download and url go with a benchmark's name ({', '.join(BENCHMARKS)}), not {source!r}")
-    if name == "procedural":
-        return procedural(**options_for(procedural, name, options))
+    if name == "procedural" or (name == "streets" and not path.is_dir()):
+        return _MADE_HERE[name](**options_for(_MADE_HERE[name], name, options))
     if path.is_dir():
         path = path.resolve() if path.name == ".." else path
-        found = None if "kind" in options else (name and BENCHMARKS[name].find(path)) or recognise(path)
+        found = None if "kind" in options else (name in BENCHMARKS and BENCHMARKS[name].find(path)) or recognise(path)
         folder, loader = (found[0], found[1].load) if found else (path, load_folder)
         return loader(folder, **options_for(loader, path, options))
     if not path.exists():

@@ -10,6 +10,8 @@ _LEAST = {
     "points": 2,
     "train_per_class": 1,
     "test_per_class": 0,
+    "train_scenes": 1,
+    "test_scenes": 0,
     "random_state": 0,
     "test_area": 1,
     "way": 1,
