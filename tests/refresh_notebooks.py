@@ -44,7 +44,7 @@ def _shrunk(encoded):
     """The picture in 256 colours, which takes about a third of the space."""
     picture, png = Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGBA"), io.BytesIO()
     on_white = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
-    on_white.quantize(method=Image.Quantize.MAXCOVERAGE).save(png, "png")
+    on_white.quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=1000).save(png, "png")
     return base64.b64encode(png.getvalue()).decode()
 
 

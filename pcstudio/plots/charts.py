@@ -134,6 +134,10 @@ def _axis(axes: Axes, name: str, options: Mapping[str, Any]) -> None:
         axis.set_inverted(True)
     if options.get("scaleanchor"):
         axes.set_aspect("equal")
+    if options.get("showgrid") is False:
+        axis.grid(False)
+    if options.get("showline") is False:
+        axes.spines["bottom" if name == "x" else "left"].set_visible(False)
     if options.get("showticklabels") is False:
         axis.set_ticklabels([])
     axis.set_label_text(_text(options.get("title", "")), fontsize=9, color=INK)

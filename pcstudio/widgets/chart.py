@@ -11,7 +11,7 @@ from pcstudio.plots.charts import draw_chart
 from pcstudio.plots.figure import Surface
 from pcstudio.plots.style import TEMPLATE
 from pcstudio.widgets.pictured import Pictured, source
-from pcstudio.widgets.plotly_loader import PlotlyLoader
+from pcstudio.widgets.plotly_loader import PlotlyLoader, preload
 
 BLANK = {"layout": {"xaxis": {"visible": False}, "yaxis": {"visible": False}}}
 
@@ -31,6 +31,7 @@ class Chart(Pictured, PlotlyLoader):
     _json = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, figure: Any = None, *, height: int = 300) -> None:
+        preload()
         super().__init__(height=height)
         self.figure = {} if figure is None else figure
         self._pick_callbacks: list[Callable[[int, Any], object]] = []

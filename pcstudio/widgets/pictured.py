@@ -4,6 +4,8 @@ import warnings
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
+from IPython import get_ipython
+
 if TYPE_CHECKING:
     from pcstudio.plots.figure import StaticFigure, Surface
 
@@ -11,6 +13,12 @@ if TYPE_CHECKING:
 def source(*names: str) -> str:
     """The text of this package's scripts or style sheets, joined."""
     return "\n".join((files("pcstudio.widgets") / name).read_text(encoding="utf-8") for name in names)
+
+
+def can_take_input() -> bool | None:
+    """Whether a person runs this cell, and not nbconvert or nbval; None outside a kernel's cell."""
+    request = getattr(get_ipython(), "parent_header", None) or {}
+    return request.get("content", {}).get("allow_stdin")
 
 
 class Pictured:

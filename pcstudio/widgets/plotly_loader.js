@@ -1,8 +1,19 @@
-// plotly.js is 5 MB, so the page asks the kernel for it once and no widget's state holds it.
+// plotly.js is 5 MB, so the page takes it from the kernel once and no widget's state keeps it.
 
+const shared = (globalThis.pcstudioPlotly ??= { asked: -Infinity });
+shared.ready ??= new Promise((resolve) => (shared.resolve = resolve));
+
+async function start(source) {
+  if (shared.loading) return;
+  shared.loading = true;
+  const address = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+  await import(address);
+  URL.revokeObjectURL(address);
+  shared.resolve(globalThis.Plotly);
+}
+
+// A page that was opened after the kernel sent plotly has to ask for it.
 function library(model) {
-  const shared = (globalThis.pcstudioPlotly ??= { asked: -Infinity });
-  shared.ready ??= new Promise((resolve) => (shared.resolve = resolve));
   // Asking again after a while covers a kernel that was restarted before it answered.
   if (!shared.loading && performance.now() - shared.asked > 3000) {
     shared.asked = performance.now();
@@ -12,14 +23,9 @@ function library(model) {
 }
 
 function initialize({ model }) {
-  model.on("msg:custom", async (_, [source]) => {
-    const shared = globalThis.pcstudioPlotly;
-    if (shared.loading) return;
-    shared.loading = true;
-    const address = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
-    await import(address);
-    URL.revokeObjectURL(address);
-    shared.resolve(globalThis.Plotly);
-  });
-  library(model); // so that it loads while the kernel builds the rest of the widget
+  model.on("msg:custom", (_, [source]) => start(source));
+  if (!model.get("_script")) return;
+  start(model.get("_script"));
+  model.set("_script", null);
+  model.save_changes();
 }

@@ -5,14 +5,16 @@ from importlib.resources import files
 from typing import Any
 
 import anywidget
+import traitlets
 
-from pcstudio.widgets.pictured import source
+from pcstudio.widgets.pictured import can_take_input, source
 
 
 class PlotlyLoader(anywidget.AnyWidget):
-    """Once made, shown or not, it has the page load plotly.js unless the page already has."""
+    """Sends plotly.js to a page that asks. The page also takes it from `_script`, which it then empties."""
 
     _esm = source("plotly_loader.js") + "export default { initialize };"
+    _script: Any = traitlets.Any(None).tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
         super().__init__(**traits)
@@ -20,10 +22,23 @@ class PlotlyLoader(anywidget.AnyWidget):
 
     def _answer(self, _: Any, message: dict[str, Any], __: Any) -> None:
         if "wants" in message:
-            self.send({}, [(files("plotly") / "package_data" / "plotly.min.js").read_bytes()])
+            self.send({}, [_script()])
+
+
+def preload() -> None:
+    """Send plotly.js unasked, once, if someone is watching.
+
+    A page's request would wait behind every queued cell. This way it spends the second that plotly takes to start
+    while the kernel is still importing and building.
+    """
+    if can_take_input():
+        _sent()
 
 
 @cache
-def preload() -> PlotlyLoader:
-    """The page needs about a second to start plotly, which it can spend while the kernel imports matplotlib."""
-    return PlotlyLoader()
+def _sent() -> PlotlyLoader:
+    return PlotlyLoader(_script=_script())
+
+
+def _script() -> bytes:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_bytes()

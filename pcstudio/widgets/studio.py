@@ -7,12 +7,11 @@ from typing import Any, Self
 
 import ipywidgets
 import traitlets
-from IPython import get_ipython
 
 from pcstudio.plots.figure import Surface
 from pcstudio.plots.style import ACCENT, INK, matplotlib_text
 from pcstudio.widgets.jobs import Jobs
-from pcstudio.widgets.pictured import Pictured, source
+from pcstudio.widgets.pictured import Pictured, can_take_input, source
 from pcstudio.widgets.slider import Slider, spread
 
 _PICTURE_WIDTH = 10.0  # inches
@@ -147,8 +146,7 @@ class Studio(Pictured, ipywidgets.VBox):
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         # A run that cannot take input (nbconvert, nbval) has nobody watching, and its picture is all that is kept.
-        request = getattr(get_ipython(), "parent_header", None) or {}
-        if request.get("content", {}).get("allow_stdin") is False:
+        if can_take_input() is False:
             self.wait()
         else:
             self._jobs.wait(_PATIENCE_SECONDS)
@@ -170,7 +168,7 @@ class Studio(Pictured, ipywidgets.VBox):
         grid = figure.add_gridspec(1 + len(rows), height_ratios=[4 * _LINE, *(height for _, height in rows)])
         head = figure.add_subfigure(grid[0])
         values = {label: getattr(self, name) for name, label in self._labels.items()}
-        words = "     ".join(f"{label}: {f'{v:.3g}' if isinstance(v, float) else v}" for label, v in values.items())
+        words = "     ".join(f"{label}: {f'{v:g}' if isinstance(v, float) else v}" for label, v in values.items())
         error = self._jobs.error
         head.text(0.01, 0.9, matplotlib_text(self._title), va="top", fontsize=13, fontweight="bold", color=INK)
         words = _wrapped(words if error is None else _described(error), _PICTURE_WIDTH)

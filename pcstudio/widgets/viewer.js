@@ -14,6 +14,10 @@ function typed(Type, view) {
   return copies.get(view);
 }
 
+// New colours for one panel come with copies of the others', which need no repainting.
+const same = (a, b) =>
+  a === b || (ArrayBuffer.isView(a) && a.length === b?.length && a.every((value, at) => value === b[at]));
+
 function legendElement({ title, entries, stops, low, high }) {
   const swatch = (className, background) => {
     const node = element("span", className);
@@ -63,7 +67,9 @@ function render({ model, el }) {
       const [scene, camera] = [sceneOf(index), cameraOf(index)];
       const view = JSON.stringify([camera, canvas.clientWidth, canvas.clientHeight, devicePixelRatio]);
       const state = [...Object.values(scene), view];
-      if (state.every((part, at) => part === cell.drawn[at]) && (moving || !cell.rough)) return;
+      const unchanged = state.every((part, at) => same(part, cell.drawn[at]));
+      cell.drawn = state;
+      if (unchanged && (moving || !cell.rough)) return;
       const painted = paint(canvas, scene, camera, moving);
       Object.assign(cell, { drawn: painted ? state : [], rough: moving });
       cell.node.classList.toggle("pcs-no-webgl", !painted);

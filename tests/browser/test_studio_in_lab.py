@@ -75,3 +75,22 @@ def test_text_stays_text_and_reads_in_both_themes(lab):
         for words in (ticks.first, output.locator(".pcs-title").first, output.locator(".pcs-heading")):
             assert np.ptp(lab.screenshot(words, "words").mean(axis=2)) > 120
     assert output.locator(".pcs-studio").evaluate("(box) => box.scrollWidth <= box.clientWidth")
+
+
+def test_charts_draw_while_the_kernel_is_busy_and_in_a_page_that_came_later(lab, tmp_path):
+    def forget_plotly():
+        lab.page.evaluate("() => { delete globalThis.pcstudioPlotly; }")
+
+    flag, lines = tmp_path / "drawn", lab.page.locator(".js-line")
+    chart = "display(pcs.widgets.Chart({'data': [{'y': [0, 1]}]}))\n"
+    forget_plotly()
+    lab.page.expose_function("drawn", lambda _: flag.touch())
+    lab.page.evaluate(
+        "() => { const timer = setInterval(() => document.querySelector('.js-line') && drawn(clearInterval(timer))); }"
+    )
+    waiting = f"import os, time\nfor _ in range(600):\n    time.sleep(0.1 * (not os.path.exists({str(flag)!r})))\n"
+    lab.run(chart + waiting + f"assert os.path.exists({str(flag)!r})")
+    lab.until("pcs.widgets.plotly_loader._sent()._script is None")
+    forget_plotly()
+    lab.run(chart)
+    lab.until(lambda: lines.count() == 2)
