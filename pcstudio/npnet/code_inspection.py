@@ -1,6 +1,7 @@
 """What the encoder computes inside one shape, laid out for looking at."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from pcstudio.npnet.sweep_data import Examples
 _POINTS = 1024
 _MOST_BELLS = 12
 _MOST_WAVES = 6
-_BELL_SAMPLES, _WAVE_SAMPLES, _BINS = 301, 721, 48
+_BELL_SAMPLES, _WAVE_SAMPLES, _BINS = 241, 721, 48
 
 
 class Curves(NamedTuple):
@@ -55,7 +56,7 @@ class Inspection:
         """Each point's root mean square over the channels."""
         return np.sqrt(np.square(self.features).mean(1))
 
-    @property
+    @cached_property
     def channels(self) -> list[Channel]:
         return self.code.channels(self.features.shape[1])
 

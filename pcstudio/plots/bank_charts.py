@@ -49,7 +49,7 @@ def map_chart(
     layout = {
         "title": {"text": f"Descriptors by {PROJECTIONS[projection]}"},
         "xaxis": axis | {"title": {"text": note}},
-        "yaxis": {"visible": False},
+        "yaxis": axis,
         "legend": {"orientation": "v", "x": 1, "y": 1, "yref": "paper", "yanchor": "top", "itemwidth": 30},
         "showlegend": True,
         "uirevision": projection,

@@ -11,16 +11,19 @@ if TYPE_CHECKING:
     from pcstudio.npnet.code_inspection import Inspection
 
 _FAINT = "rgba(128,134,142,0.4)"
-_MARGIN = {"l": 68}  # so that the two charts' axes line up
+# Fixed margins line the two charts up, and spare plotly the second pass that measuring them takes.
+_MARGIN = {"l": 68, "b": 46, "autoexpand": False}
+_FIXED = {"fixedrange": True, "automargin": False}
 _UNUSED = ", not in this code"
 
 
 def channel_name(seen: "Inspection", channel: int) -> str:
+    """An adaptive channel's anchor, or a Fourier channel's wave."""
     axis, frequency, shift = seen.channels[channel]
     coordinate = "Δ" * bool(seen.level) + "xyz"[axis]
     if frequency:
         return f"{'sin' if shift else 'cos'} {math.tau * frequency:.3g}{coordinate}"
-    return f"{coordinate} near {round(shift, 2) + 0.0:.2f}".replace("-", "−")
+    return f"{coordinate} = {round(shift, 2) + 0.0:.2f}".replace("-", "−")
 
 
 def adaptive_chart(seen: "Inspection", channel: int) -> dict[str, Any]:
@@ -29,6 +32,8 @@ def adaptive_chart(seen: "Inspection", channel: int) -> dict[str, Any]:
     middles, shares = seen.density(channel)
     used = not all(each.frequency for each in seen.channels)
     floor = -1.1
+    # One trace with gaps draws much faster than a trace for each.
+    sisters = np.pad(np.delete(responses, chosen, 0), ((0, 0), (0, 1)), constant_values=np.nan)
     density = {
         "x": np.r_[middles[0], middles, middles[-1]].astype(float).round(3),
         "y": np.r_[floor, floor + 0.6 * shares, floor].round(3),
@@ -37,11 +42,12 @@ def adaptive_chart(seen: "Inspection", channel: int) -> dict[str, Any]:
         "fillcolor": "rgba(128,134,142,0.22)",
         "line": {"width": 0, "color": GREY},
         "hoverinfo": "skip",
+        "showlegend": False,
     }
     front = GREY if seen.channels[channel].frequency else ACCENT
     data = [
         density,
-        *(_line(x, y, _FAINT, 1) for index, y in enumerate(responses) if index != chosen),
+        _line(np.tile(np.r_[x, x[-1]], len(sisters)), sisters.ravel(), _FAINT, 1),
         _line(x, responses[chosen], front, 3, "blend"),
         _line(x, gaussian, PALETTE[0], 1.5, "Gaussian", dash="dash"),
         _line(x, cosine, PALETTE[2], 1.5, "cosine", dash="dot"),
@@ -49,8 +55,8 @@ def adaptive_chart(seen: "Inspection", channel: int) -> dict[str, Any]:
     layout = {
         "title": {"text": "Adaptive channels" + _UNUSED * (not used)},
         "xaxis": _across(seen, channel, x, " (shaded: where they lie)" if seen.level else " (shaded: the points)"),
-        "yaxis": {"range": [floor, 1.1], "tickvals": [-1, 0, 1], "title": {"text": "response"}, "fixedrange": True},
-        "margin": _MARGIN,
+        "yaxis": {"range": [floor, 1.1], "tickvals": [-1, 0, 1], "title": {"text": "response"}} | _FIXED,
+        "margin": _MARGIN | {"b": 76},
     }
     return {"data": data, "layout": layout}
 
@@ -68,7 +74,7 @@ def fourier_chart(seen: "Inspection", channel: int) -> dict[str, Any]:
         "ticktext": [f"{math.tau * each.frequency:.3g}" for each in channels],
         "title": {"text": "frequency"},
         "showgrid": False,
-        "fixedrange": True,
+        **_FIXED,
     }
     title = {"text": "Fourier channels" + _UNUSED * (not used)}
     layout = {"title": title, "xaxis": _across(seen, channel, x), "yaxis": lanes, "margin": _MARGIN}
@@ -82,7 +88,7 @@ def _across(seen: "Inspection", channel: int, x: np.ndarray, note: str = "") -> 
         "range": [float(x[0]), float(x[-1])],
         "title": {"text": title + note},
         "showgrid": False,
-        "fixedrange": True,
+        **_FIXED,
     }
 
 
@@ -91,7 +97,7 @@ def _line(x: np.ndarray, y: np.ndarray, color: str, width: float, name: str = ""
         "x": x.astype(float).round(4),
         "y": y.astype(float).round(3),
         "mode": "lines",
-        "line": {"color": color, "width": width, "simplify": False, **line},
+        "line": {"color": color, "width": width, "simplify": not name, **line},
         "name": name,
         "showlegend": bool(name),
         "hoverinfo": "x+y+name" if name else "skip",

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pcstudio.npnet.code_inspection import Inspection, Inspector
 
 _CAPTION = (
-    "The orange curve is one channel of the code, and it colours the shape. Rescale or thin the shape to see σ and λ "
+    "The orange curve is the code of the channel that colours the shape. Rescale or thin the shape to see σ and λ "
     "adapt. Step through the stages, and click a point to see the neighbours of the centre nearest it."
 )
 _ENCODER_OPTIONS = ("sigma0", "fixed_sigma", "fixed_blend", "dim", "code", "k")
@@ -58,6 +58,7 @@ class EncodingExplorer(Studio):
         self._inspector: Inspector | None = None
         self._seen: Inspection | None = None
         self._drawn: list[np.ndarray] = []
+        self._layout: tuple[int, ...] = ()
         self._result: dict[str, Any] = {}
         super().__init__("Encoding explorer", _CAPTION, **state)
         if "channel" not in state:
@@ -146,12 +147,12 @@ class EncodingExplorer(Studio):
         meaning = f"channel {state['channel']}" if by_channel else "overall activation"
         subject = self._inspector.name(state["shape"]) or "shape"
         clouds = [seen.points, inputs]
-        moved = not self._drawn or not all(map(np.array_equal, clouds, self._drawn))
+        layout = (state["shape"], state["points"], seen.level)  # panels fit their points, so scale moves nothing
 
         for name, figure in figures.items():
             self.charts[name].figure = figure
         self.viewer.update(
-            clouds if moved else None,
+            None if layout == self._layout else clouds,
             color=[values, roles],
             titles=[
                 f"{subject}{f' after stage {stage}' if seen.level else ''}: {meaning}",
@@ -162,7 +163,7 @@ class EncodingExplorer(Studio):
         )
         self.tiles.show(_tiles(state, seen))
         self._shape_slider.stops = index_stops(len(self._inspector))
-        self._seen, self._drawn = seen, clouds
+        self._seen, self._drawn, self._layout = seen, clouds, layout
         self._result = {name: getattr(seen, name) for name in ("spread", "sigma", "blend", "points", "features")}
         self._result |= {"values": values, "inputs": inputs, "centre": centre, "neighbors": neighbors}
 
@@ -176,10 +177,15 @@ def _tiles(state: dict[str, Any], seen: "Inspection") -> list[tuple[str, str, st
     (count, width), unused = seen.features.shape, state["code"] == "fourier" and "not used by this code"
     sigma_rule = "σ₀ · (1 + spread)" if state["fixed_sigma"] is None else "fixed"
     blend_rule = "sigmoid(10 · (spread − 0.1))" if state["fixed_blend"] is None else "fixed"
+    wave = seen.channels[state["channel"]].frequency
     return [
         ("Spread of the offsets" if seen.level else spread, f"{seen.spread:.3f}", "mean Std over x, y and z"),
         (sigma, f"{seen.sigma:.3f}", unused or sigma_rule),
         (blend, f"{seen.blend:.{4 if seen.blend > 0.999 else 3}f}", unused or blend_rule),
         (features, f"{count:,} × {width:,}", "centres × channels" if seen.level else "points × channels"),
-        (f"{channel} {state['channel']}", channel_name(seen, state["channel"]), "what its code responds to"),
+        (
+            f"{channel} {state['channel']}",
+            channel_name(seen, state["channel"]),
+            "the wave of its code" if wave else "where its code peaks",
+        ),
     ]

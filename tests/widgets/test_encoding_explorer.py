@@ -52,7 +52,7 @@ def test_sigma_and_blend_follow_the_papers_rule_as_the_shape_is_rescaled_and_thi
 
 def test_the_curves_are_the_gaussian_the_cosine_and_their_blend(explorer):
     result = after(explorer, dim=9, channel=8, fixed_sigma=0.4, fixed_blend=0.25)
-    assert explorer.tiles.tiles[4][1] == "z near 0.50"
+    assert explorer.tiles.tiles[4][1] == "z = 0.50"
     x, gaussian = curve(explorer, "Gaussian")
     t = (x - 0.5) / 0.4
     np.testing.assert_allclose(gaussian, np.exp(-t * t / 2), atol=1e-3)
