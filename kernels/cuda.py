@@ -35,8 +35,11 @@ def held_for(points: int, threads: int, most: int) -> int:
     return min(max(4, 1 << (blocks_for(points, threads) - 1).bit_length()), most)
 
 
-def launch(kernel: Kernel, blocks: int, *arguments: Tensor | int | float, threads: int = THREADS) -> None:
-    """Run a kernel whose parameters are pointers, `int`s and `float`s. The first must be a tensor."""
+def launch(kernel: Kernel, blocks: int, *arguments: Tensor | int | float | np.int64, threads: int = THREADS) -> None:
+    """Run a kernel whose parameters are pointers, `int`s, `float`s and, for np.int64, `long long`s.
+
+    The first must be a tensor.
+    """
     if blocks > _MOST_BLOCKS:
         raise ValueError(f"{kernel.name} would need {blocks:,} blocks; split the batch")
     first = arguments[0]
@@ -46,6 +49,8 @@ def launch(kernel: Kernel, blocks: int, *arguments: Tensor | int | float, thread
         if isinstance(argument, Tensor):
             assert argument.is_contiguous() and argument.device == first.device
             values.append(np.uint64(argument.data_ptr()))
+        elif isinstance(argument, np.int64):
+            values.append(argument)
         else:
             values.append(np.float32(argument) if isinstance(argument, float) else np.int32(argument))
     if blocks:

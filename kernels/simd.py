@@ -7,13 +7,14 @@ alike, and every sum keeps one fixed order. Loads and stores take a flat offset 
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
 TURN = 2 * math.pi
@@ -37,6 +38,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _lanes = Lanes()
+intrinsic: Any = extending.intrinsic  # its stub keeps the typing context, which callers do not pass
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -90,11 +92,19 @@ def _mask_at_most(builder: Any, value: Any, limit: Any) -> Any:
     return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", value, limit), ir.IntType(LANES)), ir.IntType(64))
 
 
-def _largest(builder: Any, value: Any) -> Any:
+def _fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
     for step in (8, 4, 2, 1):
-        other = builder.shuffle_vector(value, value, _INTS([lane ^ step for lane in range(LANES)]))
-        value = builder.select(builder.fcmp_ordered(">", value, other), value, other)
+        value = combine(value, builder.shuffle_vector(value, value, _INTS([lane ^ step for lane in range(LANES)])))
     return builder.extract_element(value, _INT(0))
+
+
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _sum_first(builder: Any, value: Any, count: Any) -> Any:
+    kept = builder.fcmp_ordered("<", _FLOATS([float(lane) for lane in range(LANES)]), count)
+    return _fold(builder, builder.select(kept, value, _FLOATS([0.0] * LANES)), builder.fadd)
 
 
 _lanewise(lambda builder, a, b: builder.fadd(a, b), operator.add)
@@ -105,10 +115,12 @@ splat = _lanewise(lambda builder, a: a)
 negated = _lanewise(lambda builder, a: builder.fneg(a))
 rounded = _lanewise(lambda builder, a: _call(builder, "rint.v16f32", _FLOATS, a))
 absolute = _lanewise(lambda builder, a: _call(builder, "fabs.v16f32", _FLOATS, a))
+root = _lanewise(lambda builder, a: _call(builder, "sqrt.v16f32", _FLOATS, a))
 fma = _lanewise(lambda builder, a, b, c: _call(builder, "fmuladd.v16f32", _FLOATS, a, b, c))
-maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+maximum = _lanewise(_maximum)
 minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-largest = _lanewise(_largest, result=types.float32)
+largest = _lanewise(lambda builder, a: _fold(builder, a, partial(_maximum, builder)), result=types.float32)
+sum_first = _lanewise(_sum_first, result=types.float32)  # of the first `count` lanes
 mask_at_most = _lanewise(_mask_at_most, result=types.int64)  # bit i is set where lane i <= limit
 _as_exponent = _lanewise(_shift_into_exponent)
 

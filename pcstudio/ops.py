@@ -20,14 +20,28 @@ from pcstudio.cloud import whole_numbers
 from pcstudio.devices import backend_for
 from pcstudio.kernels import embed as _embed
 from pcstudio.kernels import farthest_points as _farthest_points
+from pcstudio.kernels import grid_subsample as _grid_subsample
+from pcstudio.kernels import interaction as _interaction
 from pcstudio.kernels import interpolate as _interpolate
 from pcstudio.kernels import knn as _knn
+from pcstudio.kernels import radius_neighbors as _radius_neighbors
 from pcstudio.kernels import stage as _stage
 from pcstudio.kernels import summarize as _summarize
 from pcstudio.kernels.code import Code
+from pcstudio.kernels.grid import Cells, SearchGrid, cloud_of_rows
+from pcstudio.kernels.interaction import Reach
 from pcstudio.kernels.reference import squared_length, take
 
-__all__ = ["Neighbors", "farthest_points", "knn", "stage"]
+__all__ = [
+    "Neighborhood",
+    "Neighbors",
+    "Subsample",
+    "farthest_points",
+    "grid_subsample",
+    "knn",
+    "radius_neighbors",
+    "stage",
+]
 
 AnyCode = Code | Callable[[Tensor, int], Tensor]
 
@@ -41,6 +55,32 @@ class Neighbors(NamedTuple):
 
     indices: Any
     distances: Any
+
+
+class Subsample(NamedTuple):
+    points: Tensor  # each occupied cell's mean, packed, in order of cloud, then x, y and z
+    inverse: Tensor  # each input point's row of `points`
+    lengths: Tensor  # cells in each cloud
+
+
+class Neighborhood:
+    """(Q, 3) queries, (N, 3) points, and each query's (Q, H) neighbours among them, with -1 in empty slots.
+
+    It is checked once, so that the layers that share it need not wait for the device.
+    """
+
+    def __init__(self, queries: Any, points: Any, indices: Any, *, check: bool = True) -> None:
+        if check:
+            queries, points, indices = packed("queries", queries)[0], packed("points", points)[0], as_tensor(indices)
+            _same_device(queries=queries, points=points, indices=indices)
+            if indices.dim() != 2 or len(indices) != len(queries) or not indices.numel():
+                raise ValueError(f"expected indices of shape ({len(queries)}, H), got {tuple(indices.shape)}")
+            if indices.is_floating_point() or indices.min() < -1 or indices.max() >= len(points):
+                raise ValueError(f"indices must be whole numbers from -1 to {len(points) - 1}")
+            points, queries = (batch[0] for batch in _recentred(points[None], queries[None]))
+        self.queries: Tensor = queries.contiguous()
+        self.points: Tensor = points.contiguous()
+        self.indices: Tensor = indices.int().contiguous()
 
 
 def farthest_points(points: ArrayLike, count: int, *, lengths: ArrayLike | None = None) -> Tensor:
@@ -73,16 +113,9 @@ def knn(
     Packed queries have the points' `lengths` unless `query_lengths` is given. Both results have the
     queries' shape, with min(k, N) for the last axis; N is that of the largest cloud.
     """
-    if lengths is None and query_lengths is not None:
-        raise ValueError("query_lengths needs the points' lengths too")
-    clouds = _Clouds("points", points, lengths)
-    asked = _Clouds("queries", queries, lengths if query_lengths is None else query_lengths, may_be_empty=True)
-    if len(asked.sizes) != len(clouds.sizes):
-        raise ValueError(f"queries come in {len(asked.sizes)} clouds but points in {len(clouds.sizes)}")
-    _same_device(queries=asked.rows, points=clouds.rows)
+    asked, clouds = _paired(queries, points, lengths, query_lengths)
     width = min(checks.whole("k", k), max(clouds.sizes))
-    if len(asked.rows) * width > _MOST_RESULTS:
-        raise ValueError(f"{len(asked.rows):,} queries with k={width:,} exceed {_MOST_RESULTS:,} results; split them")
+    _check_results(len(asked.rows), width)
     indices = clouds.rows.new_full((len(asked.rows), width), -1, dtype=torch.long)
     distances = torch.full_like(indices, math.inf, dtype=torch.float32)
     for members in _alike(list(zip(asked.sizes, clouds.sizes, strict=True))):
@@ -95,6 +128,51 @@ def knn(
         indices[rows, :found] = near.gather(2, order) + clouds.offsets(members)[:, None, None]
         distances[rows, :found] = squared.sqrt()
     return Neighbors(indices.view(*asked.shape[:-1], width), distances.view(*asked.shape[:-1], width))
+
+
+def radius_neighbors(
+    queries: ArrayLike,
+    points: ArrayLike,
+    radius: float,
+    limit: int,
+    *,
+    lengths: ArrayLike | None = None,
+    query_lengths: ArrayLike | None = None,
+) -> Neighbors:
+    """Each query's `limit` nearest points in its own cloud within `radius`, the boundary included.
+
+    The layouts are those of `knn`; both results have `limit` for their last axis.
+    """
+    asked, clouds = _paired(queries, points, lengths, query_lengths)
+    radius, limit = checks.number("radius", radius, 1e-15, LARGEST_COORDINATE), checks.whole("limit", limit)
+    _check_results(len(asked.rows), limit)
+    (centres, centre_lengths), (rows, row_lengths) = asked.checked(), clouds.checked()
+    owners = cloud_of_rows(centre_lengths, len(centres))
+    if torch.float64 in (rows.dtype, centres.dtype):  # each cloud moves to its own median, as in `_recentred`
+        picks = clouds.starts[:, None] + row_lengths[:, None] * torch.arange(33, device=rows.device) // 33
+        origins = rows[picks].double().median(1).values
+        rows, centres = rows - origins[cloud_of_rows(row_lengths, len(rows))], centres - origins[owners]
+    rows, centres = rows.float().contiguous(), centres.float()
+    near = centres.new_empty((0, limit), dtype=torch.int32)
+    if len(centres):
+        near = unchecked.radius_neighbors(centres, centre_lengths, SearchGrid.of(rows, radius, row_lengths), limit)
+    distances = squared_length(rows[near] - centres[:, None]).sqrt().masked_fill_(near < 0, math.inf)
+    indices = near.long() if clouds.packed else (near - clouds.starts[owners, None]).clamp_(min=-1)
+    return Neighbors(indices.view(*asked.shape[:-1], limit), distances.view(*asked.shape[:-1], limit))
+
+
+def grid_subsample(points: ArrayLike, cell: float, *, lengths: ArrayLike | None = None) -> Subsample:
+    """The mean of the points in each cell of a grid anchored at the origin. float64 stays float64."""
+    clouds = _Clouds("points", points, lengths)
+    rows, sizes = clouds.checked()
+    rows = rows if rows.dtype == torch.float64 else rows.float()
+    cells = Cells.of(rows, checks.number("cell", cell, 1e-15, LARGEST_COORDINATE), sizes)
+    if rows.dtype == torch.float64:  # float32 is enough for the offsets inside a cell
+        firsts = rows[cells.order[cells.starts[:-1]]]
+        means = firsts + unchecked.grid_subsample((rows - firsts[cells.inverse]).float(), cells)
+    else:
+        means = unchecked.grid_subsample(rows, cells)
+    return Subsample(means, cells.inverse.view(clouds.shape[:-1]), cells.lengths)
 
 
 def stage(
@@ -163,6 +241,22 @@ class unchecked:
     def interpolate(queries: Tensor, own: Tensor, points: Tensor, features: Tensor, near: Tensor) -> Tensor:
         return _run(_interpolate, queries, own, points, features, near)
 
+    @staticmethod
+    def grid_subsample(values: Tensor, cells: Cells) -> Tensor:
+        return _run(_grid_subsample, values, cells.order, cells.starts)
+
+    @staticmethod
+    def radius_neighbors(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
+        return _run(_radius_neighbors, queries, lengths, grid, limit)
+
+    @staticmethod
+    def interaction(features: Tensor, reach: Reach, weights: Tensor | None, gain: Tensor | None) -> Tensor:
+        """Differentiable in features, weights and gain. Half precision is widened; float64 takes the reference."""
+        if features.dtype == torch.float64:
+            return _interaction.reference(features, reach, weights, gain)
+        weights, gain = (None if values is None else values.float() for values in (weights, gain))
+        return _run(_interaction, features.float(), reach, weights, gain)
+
 
 def _run(operator: ModuleType, *arguments: Any) -> Tensor:
     implementation = getattr(operator, backend_for(arguments[0].device))
@@ -211,6 +305,11 @@ class _Clouds:
         self.sizes: list[int] = sizes.tolist()
         self.starts = torch.from_numpy(sizes.cumsum() - sizes).to(tensor.device)
 
+    def checked(self) -> tuple[Tensor, Tensor]:
+        """The finite rows, and the clouds' lengths."""
+        check_finite(self.rows[None], lambda _: self.name)
+        return self.rows, torch.tensor(self.sizes, device=self.rows.device)
+
     def row_numbers(self, members: list[int]) -> Tensor:
         return self.starts[members, None] + torch.arange(self.sizes[members[0]], device=self.rows.device)
 
@@ -222,6 +321,29 @@ class _Clouds:
         batch = self.rows.unflatten(0, (len(members), -1)) if everything else self.rows[self.row_numbers(members)]
         check_finite(batch, lambda member: f"cloud {members[member]} of {self.name}")
         return batch
+
+
+def packed(name: str, points: ArrayLike, lengths: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
+    """Clouds in any layout as checked (ΣN, 3) rows and their lengths."""
+    return _Clouds(name, points, lengths).checked()
+
+
+def _paired(
+    queries: ArrayLike, points: ArrayLike, lengths: ArrayLike | None, query_lengths: ArrayLike | None
+) -> tuple[_Clouds, _Clouds]:
+    if lengths is None and query_lengths is not None:
+        raise ValueError("query_lengths needs the points' lengths too")
+    clouds = _Clouds("points", points, lengths)
+    asked = _Clouds("queries", queries, lengths if query_lengths is None else query_lengths, may_be_empty=True)
+    if len(asked.sizes) != len(clouds.sizes):
+        raise ValueError(f"queries come in {len(asked.sizes)} clouds but points in {len(clouds.sizes)}")
+    _same_device(queries=asked.rows, points=clouds.rows)
+    return asked, clouds
+
+
+def _check_results(queries: int, width: int) -> None:
+    if queries * width > _MOST_RESULTS:
+        raise ValueError(f"{queries:,} queries with {width:,} neighbours exceed {_MOST_RESULTS:,} results; split them")
 
 
 def _alike(sizes: list[Any]) -> Iterator[list[int]]:

@@ -97,12 +97,13 @@ static bool run(unsigned blocks, unsigned threads) {
 }
 
 // Arguments arrive as the driver takes them: a pointer to each value. Returns 1 on a deadlock, and 2 if the
-// arguments' kinds (p for pointer, i for int, f for float) are not the kernel's.
+// arguments' kinds (p for pointer, i for int, l for long long, f for float) are not the kernel's.
 template <typename... Parameters, size_t... I>
 static int call(void (*function)(Parameters...), unsigned blocks, unsigned threads, void** values, const char* kinds,
                 std::index_sequence<I...>) {
     const char wanted[] = {(std::is_pointer_v<Parameters>     ? 'p'
                             : std::is_same_v<Parameters, int> ? 'i'
+                            : std::is_same_v<Parameters, long long> ? 'l'
                             : std::is_same_v<Parameters, float> ? 'f' : '?')..., 0};
     if (std::strcmp(kinds, wanted)) return 2;
     kernel = [=] { function(*static_cast<Parameters*>(values[I])...); };
@@ -122,6 +123,8 @@ template <typename T> static T __shfl_xor_sync(unsigned, T value, int step) {
     return host::exchange(value)(threadIdx.x % 32 ^ step);
 }
 
+template <typename T> static T __shfl_sync(unsigned, T value, int lane) { return host::exchange(value)(lane); }
+
 template <typename Fold> static int fold_lanes(int value, Fold fold) {
     const auto of = host::exchange(value);
     int result = of(0);
@@ -140,6 +143,7 @@ static float4 make_float4(float x, float y, float z, float w) { return {x, y, z,
 static float __fadd_rn(float a, float b) { return a + b; }
 static float __fmul_rn(float a, float b) { return a * b; }
 static float __fdividef(float a, float b) { return a / b; }
+static void atomicAdd(float* target, float value) { *target += value; }
 static int min(int a, int b) { return std::min(a, b); }
 static int max(int a, int b) { return std::max(a, b); }
 
@@ -148,4 +152,5 @@ static float in_range(float angle) { return std::fabs(angle) <= 3.1416f ? angle 
 #define __cosf(angle) cosf(in_range(angle))
 #define __sinf(angle) sinf(in_range(angle))
 #define __expf expf
+#define __ffs __builtin_ffs
 #define __popc __builtin_popcount

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 COMPILER = shutil.which("g++")
-KINDS = {np.uint64: "p", np.int32: "i", np.float32: "f"}
+KINDS = {np.uint64: "p", np.int32: "i", np.int64: "l", np.float32: "f"}
 
 
 @cache

@@ -1,0 +1,195 @@
+"""Kernel-point layers, as torch modules for any model. Each maps (N, C) features of points to its queries."""
+
+import torch
+from torch import Tensor, nn
+
+from pcstudio import checks
+from pcstudio.kernels.interaction import Reach, influences
+from pcstudio.ops import Neighborhood, unchecked
+from pcstudio.pids import kernel_points
+from pcstudio.pids.architecture import inner_width
+
+
+class Norm(nn.BatchNorm1d):
+    """Batch norm that also trains on a level of one point, and folds into the layer before it for inference."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.training and len(values) < 2:
+            return nn.functional.batch_norm(
+                values, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+            )
+        return super().forward(values)
+
+    @property
+    def folds(self) -> bool:
+        return not self.training and not torch.is_grad_enabled()
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The scale and shift that it amounts to."""
+        assert self.running_mean is not None and self.running_var is not None
+        scale = self.weight * (self.running_var + self.eps).rsqrt()
+        return scale, torch.addcmul(self.bias, self.running_mean, scale, value=-1)
+
+
+def normal(*shape: int, variance: float) -> nn.Parameter:
+    return nn.Parameter(torch.randn(shape) * variance**0.5)
+
+
+def linear(inputs: int, outputs: int, variance: float) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=variance**0.5)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Dense(nn.Module):
+    """A linear layer without bias, then batch norm."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight, self.norm = normal(outputs, inputs, variance=1 / outputs), Norm(outputs)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.norm.folds:
+            scale, shift = self.norm.folded()
+            return nn.functional.linear(features, self.weight * scale[:, None], shift)
+        return self.norm(nn.functional.linear(features, self.weight))
+
+
+class _KernelLayer(nn.Module):
+    """Fixed kernel points, an optional gate, and the batch norm of the output."""
+
+    kernel_points: Tensor
+
+    def __init__(self, inputs: int, outputs: int, kernel_size: int, radius: float, order: int) -> None:
+        super().__init__()
+        self.inputs, self.order = inputs, checks.whole("order", order, most=2)
+        self.extent = kernel_points.EXTENT * checks.number("radius", radius, 1e-12, 1e12)
+        self.register_buffer("kernel_points", kernel_points.drawn(kernel_size, radius))
+        if order == 2:
+            self.gate1, self.gate2 = (linear(kernel_size, kernel_size, 1 / kernel_size) for _ in range(2))
+        self.norm = Norm(outputs)
+
+    def extra_repr(self) -> str:
+        return f"{self.inputs}, kernel_size={len(self.kernel_points)}, order={self.order}, extent={self.extent:.3g}"
+
+    def influences(self, around: Neighborhood) -> Tensor:
+        """h, (Q, H, K), before the gate. For looking at a few queries: the layer itself never builds it."""
+        return influences(self._reach(around))
+
+    def gain(self, around: Neighborhood) -> Tensor | None:
+        """The second order's factor (1 + γ)/2 on each kernel point, (Q, K); None for the first order."""
+        if self.order == 1:
+            return None
+        shares = around.points.new_full((len(around.points), 1), 1 / around.indices.shape[1])
+        density = unchecked.interaction(shares, self._reach(around), None, None)[..., 0]
+        return (1 + self.gate2(self.gate1(density.to(self.gate1.weight.dtype)).relu()).sigmoid()) / 2
+
+    def _reach(self, around: Neighborhood) -> Reach:
+        return Reach(around.queries, around.points, around.indices, self.kernel_points.float(), self.extent)
+
+    def _interact(self, features: Tensor, around: Neighborhood, weights: Tensor | None) -> Tensor:
+        if features.shape != (len(around.points), self.inputs):
+            expected = f"({len(around.points)}, {self.inputs}), a row for each point"
+            raise ValueError(f"expected features of shape {expected}, got {tuple(features.shape)}")
+        if not features.device == around.points.device == self.kernel_points.device:
+            places = f"{features.device}, {around.points.device} and {self.kernel_points.device}"
+            raise ValueError(f"expected features, points and layer on one device, got {places}")
+        return unchecked.interaction(features, self._reach(around), weights, self.gain(around))
+
+
+class PointInteraction(_KernelLayer):
+    """The depthwise interaction y_c = Σ_k w_kc Σ_j h_jk·f_jc, then batch norm.
+
+    With `order=2` a gate on the neighbours' density scales each kernel point's influence by 0.5 to 1. It
+    divides by the number of slots, so keep the neighbour limit fixed. `radius` is that of the neighbourhoods.
+    """
+
+    def __init__(self, channels: int, *, radius: float, kernel_size: int = 7, order: int = 1) -> None:
+        super().__init__(channels, channels, kernel_size, radius, order)
+        self.weight = normal(kernel_size, channels, variance=1 / kernel_size)
+
+    def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
+        if self.norm.folds:
+            scale, shift = self.norm.folded()
+            return self._interact(features, around, self.weight * scale).add_(shift)
+        return self.norm(self._interact(features, around, self.weight))
+
+
+class KPConv(_KernelLayer):
+    """The full kernel convolution y_o = Σ_k,c W_kco Σ_j h_jk·f_jc, then batch norm."""
+
+    def __init__(self, inputs: int, outputs: int, *, radius: float, kernel_size: int = 7, order: int = 1) -> None:
+        super().__init__(inputs, outputs, kernel_size, radius, order)
+        self.weight = normal(kernel_size, inputs, outputs, variance=1 / (kernel_size * outputs))
+
+    def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
+        return self.norm(self._interact(features, around, None).flatten(1) @ self.weight.flatten(0, 1))
+
+
+class PointOperator(nn.Module):
+    """The inverted residual operator: expand, interact, project. The input is added unless the width changes
+    or the operator is `strided`, with other queries than its points."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        radius: float,
+        expansion: float = 3,
+        kernel_size: int = 7,
+        order: int = 1,
+        strided: bool = False,
+    ) -> None:
+        super().__init__()
+        middle = inner_width(inputs, expansion)
+        self.residual = not strided and inputs == outputs
+        self.expand = None if expansion == 1 else Dense(inputs, middle)
+        self.interaction = PointInteraction(middle, radius=radius, kernel_size=kernel_size, order=order)
+        self.project = Dense(middle, outputs)
+
+    def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
+        wide = features if self.expand is None else self.expand(features).relu_()
+        out = self.project(self.interaction(wide, around).relu_())
+        return out.add_(features) if self.residual else out
+
+
+class KPConvBlock(nn.Module):
+    """The baseline's bottleneck block, with the options of `PointOperator`; `expansion` applies to `outputs`."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        radius: float,
+        expansion: float = 0.25,
+        kernel_size: int = 15,
+        order: int = 1,
+        strided: bool = False,
+    ) -> None:
+        super().__init__()
+        middle, self.strided = inner_width(outputs, expansion), strided
+        self.narrow = Dense(inputs, middle)
+        self.convolution = KPConv(middle, middle, radius=radius, kernel_size=kernel_size, order=order)
+        self.widen = Dense(middle, outputs)
+        self.shortcut = nn.Identity() if inputs == outputs else Dense(inputs, outputs)
+
+    def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
+        out = self.widen(_leaky(self.convolution(_leaky(self.narrow(features)), around)))
+        if self.strided:  # the largest value among the neighbours, where an empty slot counts as zero
+            rows = torch.where(around.indices < 0, len(features), around.indices)
+            features = nn.functional.embedding_bag(rows, nn.functional.pad(features, (0, 0, 0, 1)), mode="max")
+        return _leaky(out + self.shortcut(features))
+
+
+class Unary(Dense):
+    """The baseline's decoder layer, which looks at no neighbours."""
+
+    def forward(self, features: Tensor, around: Neighborhood | None = None) -> Tensor:
+        return _leaky(super().forward(features))
+
+
+def _leaky(values: Tensor) -> Tensor:
+    return nn.functional.leaky_relu(values, 0.1)

@@ -1,0 +1,89 @@
+"""The PIDS network: stem, encoder, decoder and head."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from pcstudio import checks
+from pcstudio.kernels.grid import cloud_of_rows
+from pcstudio.pids.architecture import LEVELS, SKIP_FROM, Architecture
+from pcstudio.pids.layers import KPConv, KPConvBlock, Norm, PointOperator, Unary, linear
+from pcstudio.scenes.pyramid import Pyramid
+
+
+class Head(nn.Module):
+    def __init__(self, inputs: int, width: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.hidden, self.classes = linear(inputs, width, 1 / width), linear(width, classes, 1e-4)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # The hidden layer is far wider than any other: a CPU wants it in its cache, a GPU within bounds.
+        rows = max(1, (1 << (24 if features.is_cuda else 18)) // self.hidden.out_features)
+        return torch.cat([self.classes(self.dropout(self.hidden(piece).relu_())) for piece in features.split(rows)])
+
+
+class Network(nn.Module):
+    """Maps level-0 features of a `Pyramid` to class logits: for each level-0 point, or with seven stages for
+    each cloud. The pyramid must have this `cell` and the architecture's radii.
+
+    Weights and kernel points are drawn from torch's generator. `momentum` and `eps` are batch norm's.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture | str = "nas",
+        in_features: int = 2,
+        classes: int = 19,
+        *,
+        cell: float = 0.06,
+        dropout: float = 0.5,
+        momentum: float = 0.02,
+        eps: float = 1e-3,
+    ) -> None:
+        super().__init__()
+        self.architecture = design = Architecture.named(architecture) if isinstance(architecture, str) else architecture
+        self.cell = checks.number("cell", cell, 1e-12, 1e12)
+        radii = [radius * cell * 2**level for level, radius in enumerate(design.radii)]
+        self.stem = KPConv(checks.whole("in_features", in_features), design.stem, radius=radii[0])
+        self.blocks = list(design.blocks())
+        for number in range(1, len(design.stages) + 1):
+            self.add_module(f"stage{number}", nn.ModuleList())
+        for stage, level, strided, inputs, outputs, settings in self.blocks:
+            if design.operator == "kpconv" and stage in SKIP_FROM:
+                self._stage(stage).append(Unary(inputs, outputs))
+                continue
+            kind = KPConvBlock if design.operator == "kpconv" else PointOperator
+            shape = {"expansion": settings.expansion, "kernel_size": settings.kernel, "order": settings.order}
+            self._stage(stage).append(kind(inputs, outputs, radius=radii[level], strided=strided, **shape))  # type: ignore[arg-type]
+        self.head = Head(design.stages[-1].width, design.head, checks.whole("classes", classes), dropout)
+        for module in self.modules():
+            if isinstance(module, Norm):
+                module.momentum, module.eps = momentum, eps
+
+    def forward(self, features: Tensor, pyramid: Pyramid) -> Tensor:
+        if len(pyramid.points) < LEVELS or not math.isclose(pyramid.cell, self.cell, rel_tol=1e-6):
+            got = f"{len(pyramid.points)} with cell {pyramid.cell:g}"
+            raise ValueError(f"the network needs a pyramid of {LEVELS} levels with cell {self.cell:g}, got {got}")
+        values = self.stem(features, pyramid.around(0)).relu_()
+        blocks, skips = iter(self.blocks), {}
+        for number in range(1, len(self.architecture.stages) + 1):
+            for index, (operator, block) in enumerate(zip(self._stage(number), blocks, strict=False)):
+                if index == 0 and number in SKIP_FROM:
+                    values = torch.cat(
+                        [values.index_select(0, pyramid.upsample[block.level]), skips.pop(SKIP_FROM[number])], 1
+                    )
+                values = operator(values, pyramid.around(block.level, block.strided))
+            if number in SKIP_FROM.values() and not self.architecture.classifies:
+                skips[number] = values
+        if self.architecture.classifies:
+            lengths = pyramid.lengths[LEVELS - 1]
+            totals = values.new_zeros(len(lengths), values.shape[1]).index_add(
+                0, cloud_of_rows(lengths, len(values)), values
+            )
+            values = totals / lengths[:, None]
+        return self.head(values)
+
+    def _stage(self, number: int) -> nn.ModuleList:
+        return getattr(self, f"stage{number}")

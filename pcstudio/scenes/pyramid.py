@@ -1,0 +1,97 @@
+"""The grid pyramid: ever coarser points, and who neighbours whom."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcstudio import checks
+from pcstudio.kernels.grid import Cells, SearchGrid
+from pcstudio.ops import Neighborhood, packed, unchecked
+
+RADIUS_IN_CELLS = 2.5
+_CELL_DIAGONAL = 1.75  # a little over √3: no point is farther than this from its own cell's mean
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    """Level l has cells of side `cell`·2**l on a grid anchored at the origin. Each list goes by level.
+
+    Neighbour arrays are int32, nearest first, with -1 in empty slots.
+    """
+
+    cell: float
+    points: list[Tensor]  # (N_l, 3) cell means, packed cloud by cloud
+    lengths: list[Tensor]
+    neighbors: list[Tensor]  # (N_l, H_l) among the level's own points
+    strided: list[Tensor]  # (N_l+1, H_l): the next level's points into this one
+    upsample: list[Tensor]  # (N_l,): this level's nearest point in the next
+    cells: list[Cells]
+
+    @classmethod
+    def build(
+        cls,
+        points: Any,
+        cell: float,
+        limits: Sequence[int],
+        *,
+        lengths: Any = None,
+        radii: float | Sequence[float] = RADIUS_IN_CELLS,
+        upsample: bool = True,
+    ) -> "Pyramid":
+        """One level for each of `limits`, the most neighbours kept; `radii` are in cells of their level.
+
+        `points` are (N, 3), (B, N, 3) or packed with `lengths`. float64 points are first moved, by whole cells
+        of the coarsest level, to lie about the origin.
+        """
+        cell = checks.number("cell", cell, 1e-12, 1e12)
+        limits = [checks.whole("a neighbour limit", limit, most=4096) for limit in limits]
+        reaches = list(radii) if isinstance(radii, Sequence) else [radii] * len(limits)
+        if not limits or len(reaches) < len(limits):
+            raise ValueError(f"expected a limit and a radius for each level, got {len(limits)} and {len(reaches)}")
+        rows, sizes = packed("points", points, lengths)
+        if rows.dtype == torch.float64:
+            coarsest = cell * 2 ** (len(limits) - 1)
+            rows = rows - (rows[:: 1 + len(rows) // 256].median(0).values / coarsest).round() * coarsest
+        rows = rows.float().contiguous()
+
+        pyramid = cls(cell, [], [], [], [], [], [])
+        finer = None
+        for level, (limit, reach) in enumerate(zip(limits, reaches, strict=False)):
+            side = cell * 2**level
+            cells = Cells.of(rows, side, sizes)
+            rows, sizes = unchecked.grid_subsample(rows, cells), cells.lengths
+            grid = SearchGrid.of(rows, checks.number("a radius", reach, 0.1, 100) * side, sizes)
+            pyramid.cells.append(cells)
+            pyramid.points.append(rows)
+            pyramid.lengths.append(sizes)
+            pyramid.neighbors.append(unchecked.radius_neighbors(rows, sizes, grid, limit))
+            if finer:
+                pyramid.strided.append(unchecked.radius_neighbors(rows, sizes, finer, limits[level - 1]))
+            if finer and upsample:
+                wide = grid if reach >= _CELL_DIAGONAL else SearchGrid.of(rows, _CELL_DIAGONAL * side, sizes)
+                nearest = unchecked.radius_neighbors(finer.points, finer.lengths, wide, 1)[:, 0]
+                # Far outliers round so coarsely that the search can miss; their own cell serves then.
+                pyramid.upsample.append(torch.where(nearest < 0, cells.inverse, nearest))
+            finer = grid
+        return pyramid
+
+    @property
+    def inverse(self) -> list[Tensor]:
+        """For each level, the cell of each point of the level below; for level 0, of each input point."""
+        return [cells.inverse for cells in self.cells]
+
+    def around(self, level: int, strided: bool = False) -> Neighborhood:
+        """What a layer on this level needs; if `strided`, its queries are the next level's points."""
+        indices = self.strided[level] if strided else self.neighbors[level]
+        return Neighborhood(self.points[level + strided], self.points[level], indices, check=False)
+
+    def pooled(self, values: Tensor, level: int) -> Tensor:
+        """Each cell's mean of (rows, C) values given on the level below, or on the input points for level 0."""
+        cells = self.cells[level]
+        if values.dim() != 2 or len(values) != len(cells.order) or values.device != cells.order.device:
+            expected = f"({len(cells.order)}, C) values on {cells.order.device}"
+            raise ValueError(f"expected {expected}, got {tuple(values.shape)} on {values.device}")
+        return unchecked.grid_subsample(values.detach().float(), cells)
