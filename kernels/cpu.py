@@ -1,5 +1,6 @@
 """What the numba kernels share: compilation, threads and padded buffers."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ _LARGEST_TASK = 1 << 28
 _TASKS_PER_THREAD = 16
 
 
-def kernel(function: Callable[..., None]) -> Any:
+def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, keep the result on disk, and run without the interpreter lock."""
     return numba.njit(function, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
@@ -60,17 +61,22 @@ def run(function: Any, items: int, cost: int, *arguments: Any) -> None:
 
 def empty(*shape: int) -> Tensor:
     """A float32 tensor with room behind it, so that a full-width load may start at its last element."""
-    size = int(np.prod(shape))
-    buffer = np.empty(size + LANES, np.float32)  # NumPy asks for huge pages, which fault far less often
-    buffer[size:] = 0
-    return torch.from_numpy(buffer)[:size].view(shape)
+    size = math.prod(shape)
+    buffer = torch.from_numpy(np.empty(size + 2 * LANES, np.float32))  # NumPy asks for huge pages, which fault less
+    start = -buffer.data_ptr() // 4 % LANES  # on a cache line
+    buffer.numpy()[start + size :] = 0
+    return buffer[start : start + size].view(shape)
 
 
 def padded(values: Tensor) -> Tensor:
     """`values` itself if it has the room that `empty` leaves, else a copy that does."""
-    if values.untyped_storage().nbytes() >= 4 * (values.storage_offset() + values.numel() + LANES):
-        return values
-    return empty(*values.shape).copy_(values)
+    room = values.untyped_storage().nbytes() // 4 - values.storage_offset() - values.numel()
+    return values if room >= LANES else empty(*values.shape).copy_(values)
+
+
+def padded_rows(values: Tensor) -> Tensor:
+    """`padded`, for a kernel whose loads start only at whole blocks of a row."""
+    return padded(values) if values.shape[-1] % LANES else values
 
 
 @inlined

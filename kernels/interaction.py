@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pcstudio.kernels import interaction_cpu
-from pcstudio.kernels.cpu import empty, padded, run
+from pcstudio.kernels.cpu import empty, padded_rows, run
 from pcstudio.kernels.cuda import THREADS, WARP, Kernel, blocks_for, launch
 from pcstudio.kernels.reference import PIECE, squared_length
 from pcstudio.kernels.simd import LANES
@@ -97,7 +97,9 @@ class _Fused(torch.autograd.Function):
 def _forward_cpu(reach: Reach, features: Tensor, weights: Tensor, gain: Tensor, shape: tuple[int, ...]) -> Tensor:
     out = empty(*shape)
     cost = reach.near.shape[1] * (60 + features.shape[1])
-    run(interaction_cpu.forward, len(out), cost, *reach, padded(features), padded(weights), gain, out.view(-1))
+    run(
+        interaction_cpu.forward, len(out), cost, *reach, padded_rows(features), padded_rows(weights), gain, out.view(-1)
+    )
     return out
 
 
@@ -113,7 +115,7 @@ def _backward_cpu(
     stride = blocks_for(width, LANES) * LANES
     sums, by_features = empty(int(lengths.sum()), stride), empty(size, width)
     by_weights, by_gain = empty(parts, len(weights), stride).zero_(), torch.empty_like(gain)
-    given = (padded(features), padded(weights), gain, padded(upstream).view(-1))
+    given = (padded_rows(features), padded_rows(weights), gain, padded_rows(upstream).view(-1))
     cost = count * slots * (60 + 3 * width) // parts
     run(interaction_cpu.backward, parts, cost, *reach, *given, spans, sums, by_weights, by_gain)
     run(interaction_cpu.join_parts, size, 4 * width, spans, sums, by_features)

@@ -23,7 +23,7 @@ _FAR_AWAY = 1e15
 _SURELY_WRITTEN = 3  # influences listed for every neighbour, needed or not, which spares a branch
 
 
-@inlined
+@kernel
 def _workspace(near: np.ndarray, kernel_points: np.ndarray, extent: float) -> Any:
     """Kernel points by axis in units of the extent; each slot's influences; and the list of those above zero."""
     axes = np.full((3, LANES), _FAR_AWAY, np.float32)

@@ -5,6 +5,7 @@ index order; there is no other order, since pooling needs none.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -72,7 +73,7 @@ def _word_at_most(squared: np.ndarray, offset: int, limit: float) -> int:
 
 
 @inlined
-def _between(low: float, high: float) -> float:
+def _between(low: float, high: float) -> Any:
     """The float32 halfway between two by bit pattern, or `low` if there is none. -1 stands just below 0."""
     low_bits = -1 if low < 0 else np.float32(low).view(np.int32)
     middle = (low_bits + np.float32(high).view(np.int32)) // 2

@@ -4,6 +4,7 @@ The tree is implicit: node n has children 2n and 2n + 1, and each split halves a
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,13 +42,13 @@ def search(queries: Tensor, points: Tensor, near: Tensor) -> None:
 
 
 @inlined
-def _key(squared: float, index: int) -> int:
+def _key(squared: float, index: int) -> Any:
     """Orders by distance, then by index."""
     return np.int64(np.float32(squared).view(np.int32)) << 32 | index
 
 
 @inlined
-def _squared_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> float:
+def _squared_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> Any:
     zero = np.float32(0)
     dx = max(boxes[node, 0] - x, x - boxes[node, 3], zero)
     dy = max(boxes[node, 1] - y, y - boxes[node, 4], zero)
@@ -76,7 +77,7 @@ def _split(
         middle = (start + stop) // 2
         spans[2 * node, 0], spans[2 * node, 1] = start, middle
         spans[2 * node + 1, 0], spans[2 * node + 1, 1] = middle, stop
-        low, high, draw = np.int64(start), np.int64(stop - 1), node
+        low, high, draw = int(start), int(stop) - 1, node
         while low < high:  # Hoare's selection; scattered pivots keep it linear on ordered scans
             draw = (draw * 48271 + 11) % 2147483647
             row = low + draw % (high - low + 1)

@@ -14,6 +14,7 @@ from pcstudio.kernels.reference import squared_length
 from pcstudio.kernels.simd import LANES, inlined, lowest_bit, mask_at_most, store
 
 _QUERIES_AT_ONCE = 256
+_WINDOW = 32
 _SPARE_SLOTS = 48
 _MOST_RANKED = 128  # counting smaller keys beats a sort up to about this many
 
@@ -56,7 +57,14 @@ def _squared_reach(grid: SearchGrid) -> float:
 
 @inlined
 def _first_at_least(keys: np.ndarray, wanted: int, hint: int) -> int:
-    """Galloping from the answer for the last query, which is close when queries come in spatial order."""
+    """From the answer for the last query, which is close when queries come in spatial order."""
+    start = hint - _WINDOW // 4
+    if start >= 0 and start + _WINDOW <= len(keys):
+        below = 0
+        for offset in range(_WINDOW):  # counting has no branch to mispredict
+            below += keys[np.uint64(start + offset)] < wanted
+        if 0 < below < _WINDOW:
+            return start + below
     low, high, stride = hint, hint, 1
     while low > 0 and keys[low - 1] >= wanted:
         low, high, stride = max(low - stride, 0), low - 1, 4 * stride
@@ -71,8 +79,19 @@ def _first_at_least(keys: np.ndarray, wanted: int, hint: int) -> int:
 @inlined
 def _keep_best(found: np.ndarray, count: int, limit: int, spare: np.ndarray) -> int:
     """Put the `limit` smallest of `count` distinct keys first, in order."""
+    if limit == 1:
+        for other in range(1, count):
+            found[0] = min(found[0], found[other])
+        return min(count, 1)
     if count > _MOST_RANKED:
-        found[:count].sort()
+        gap = count
+        while gap > 1:  # Shell's sort, since a helper may not allocate
+            gap = max(gap * 5 // 11, 1)
+            for one in range(gap, count):
+                key, place = found[one], one
+                while place >= gap and found[place - gap] > key:
+                    found[place], place = found[place - gap], place - gap
+                found[place] = key
         return min(count, limit)
     for one in range(count):
         key, rank = found[one], 0
@@ -123,7 +142,7 @@ def _search(
                     close &= close - 1
                     found[count] = np.int64(bits[lane]) << 32 | order[start + lane]
                     count += 1
-                if count > room or (limit == 1 and count):
+                if count > room:
                     count = _keep_best(found, count, limit, spare)
                     bound = np.int32(found[limit - 1] >> 32).view(np.float32)
         count = _keep_best(found, count, limit, spare)

@@ -42,8 +42,10 @@ intrinsic: Any = extending.intrinsic  # its stub keeps the typing context, which
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a helper into each kernel that calls it."""
-    return numba.njit(function, forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    """Compile a helper into each kernel that calls it. It may not allocate, which spares every call the atomic
+    reference counts of its arrays."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, forceinline=True, error_model="numpy", _nrt=False, **wrappers)
 
 
 def _broadcast(builder: Any, scalar: Any) -> Any:

@@ -59,6 +59,11 @@ def memory_budget(device: torch.device) -> int:
     return 1 << (30 if device.type == "cuda" else 26)
 
 
+def rows_at_once(device: torch.device, width: int) -> int:
+    """How many rows of this width to pass through several layers together: a CPU wants them in its cache."""
+    return max(1, (1 << (25 if device.type == "cuda" else 19)) // width)
+
+
 @cache
 def _has_gpu() -> bool:
     if torch.cuda.is_available():

@@ -5,18 +5,15 @@ of the packed array. Results are tensors on the input's device, without gradient
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pcstudio import checks
-from pcstudio.cloud import whole_numbers
 from pcstudio.devices import backend_for
 from pcstudio.kernels import embed as _embed
 from pcstudio.kernels import farthest_points as _farthest_points
@@ -31,6 +28,18 @@ from pcstudio.kernels.code import Code
 from pcstudio.kernels.grid import Cells, SearchGrid, cloud_of_rows
 from pcstudio.kernels.interaction import Reach
 from pcstudio.kernels.reference import squared_length, take
+from pcstudio.layouts import (
+    LARGEST_COORDINATE,
+    MOST_VALUES,
+    Clouds,
+    alike,
+    as_tensor,
+    check_finite,
+    packed,
+    paired,
+    recentred,
+    same_device,
+)
 
 __all__ = [
     "Neighborhood",
@@ -45,8 +54,6 @@ __all__ = [
 
 AnyCode = Code | Callable[[Tensor, int], Tensor]
 
-LARGEST_COORDINATE = 1e15  # sums of squared distances must fit float32
-_MOST_VALUES = 2**31 - 1  # in one cloud's array, as the kernels index it with 32 bits
 _MOST_RESULTS = 2**31
 
 
@@ -72,15 +79,20 @@ class Neighborhood:
     def __init__(self, queries: Any, points: Any, indices: Any, *, check: bool = True) -> None:
         if check:
             queries, points, indices = packed("queries", queries)[0], packed("points", points)[0], as_tensor(indices)
-            _same_device(queries=queries, points=points, indices=indices)
+            same_device(queries=queries, points=points, indices=indices)
             if indices.dim() != 2 or len(indices) != len(queries) or not indices.numel():
                 raise ValueError(f"expected indices of shape ({len(queries)}, H), got {tuple(indices.shape)}")
             if indices.is_floating_point() or indices.min() < -1 or indices.max() >= len(points):
                 raise ValueError(f"indices must be whole numbers from -1 to {len(points) - 1}")
-            points, queries = (batch[0] for batch in _recentred(points[None], queries[None]))
+            points, queries = (batch[0] for batch in recentred(points[None], queries[None]))
         self.queries: Tensor = queries.contiguous()
         self.points: Tensor = points.contiguous()
         self.indices: Tensor = indices.int().contiguous()
+
+    def split(self, size: int) -> Iterator["Neighborhood"]:
+        """In parts of `size` queries."""
+        for queries, indices in zip(self.queries.split(size), self.indices.split(size), strict=True):
+            yield Neighborhood(queries, self.points, indices, check=False)
 
 
 def farthest_points(points: ArrayLike, count: int, *, lengths: ArrayLike | None = None) -> Tensor:
@@ -88,14 +100,14 @@ def farthest_points(points: ArrayLike, count: int, *, lengths: ArrayLike | None 
 
     Returns (count,) for one cloud, else (B, count). No index repeats, even where points do.
     """
-    clouds = _Clouds("points", points, lengths)
+    clouds = Clouds("points", points, lengths)
     count = checks.whole("count", count)
     for index, size in enumerate(clouds.sizes):
         if size < count:
             raise ValueError(f"cannot sample {count} points from cloud {index}, which has {size}")
     chosen = clouds.rows.new_empty((len(clouds.sizes), count), dtype=torch.long)
-    for members in _alike(clouds.sizes):
-        (batch,) = _recentred(clouds.batch(members))
+    for members in alike(clouds.sizes):
+        (batch,) = recentred(clouds.batch(members))
         chosen[members] = unchecked.farthest_points(batch, count) + clouds.offsets(members)[:, None]
     return chosen[0] if clouds.single else chosen
 
@@ -113,15 +125,15 @@ def knn(
     Packed queries have the points' `lengths` unless `query_lengths` is given. Both results have the
     queries' shape, with min(k, N) for the last axis; N is that of the largest cloud.
     """
-    asked, clouds = _paired(queries, points, lengths, query_lengths)
+    asked, clouds = paired(queries, points, lengths, query_lengths)
     width = min(checks.whole("k", k), max(clouds.sizes))
     _check_results(len(asked.rows), width)
     indices = clouds.rows.new_full((len(asked.rows), width), -1, dtype=torch.long)
     distances = torch.full_like(indices, math.inf, dtype=torch.float32)
-    for members in _alike(list(zip(asked.sizes, clouds.sizes, strict=True))):
+    for members in alike(list(zip(asked.sizes, clouds.sizes, strict=True))):
         if not asked.sizes[members[0]]:
             continue
-        batch, centres = _recentred(clouds.batch(members), asked.batch(members))
+        batch, centres = recentred(clouds.batch(members), asked.batch(members))
         near = unchecked.knn(centres, batch, min(width, batch.shape[1]))
         squared, order = squared_length(take(batch, near) - centres[:, :, None]).sort(stable=True)
         rows, found = asked.row_numbers(members), near.shape[2]
@@ -143,12 +155,12 @@ def radius_neighbors(
 
     The layouts are those of `knn`; both results have `limit` for their last axis.
     """
-    asked, clouds = _paired(queries, points, lengths, query_lengths)
+    asked, clouds = paired(queries, points, lengths, query_lengths)
     radius, limit = checks.number("radius", radius, 1e-15, LARGEST_COORDINATE), checks.whole("limit", limit)
     _check_results(len(asked.rows), limit)
     (centres, centre_lengths), (rows, row_lengths) = asked.checked(), clouds.checked()
     owners = cloud_of_rows(centre_lengths, len(centres))
-    if torch.float64 in (rows.dtype, centres.dtype):  # each cloud moves to its own median, as in `_recentred`
+    if torch.float64 in (rows.dtype, centres.dtype):  # each cloud moves to its own median, as in `recentred`
         picks = clouds.starts[:, None] + row_lengths[:, None] * torch.arange(33, device=rows.device) // 33
         origins = rows[picks].double().median(1).values
         rows, centres = rows - origins[cloud_of_rows(row_lengths, len(rows))], centres - origins[owners]
@@ -163,7 +175,7 @@ def radius_neighbors(
 
 def grid_subsample(points: ArrayLike, cell: float, *, lengths: ArrayLike | None = None) -> Subsample:
     """The mean of the points in each cell of a grid anchored at the origin. float64 stays float64."""
-    clouds = _Clouds("points", points, lengths)
+    clouds = Clouds("points", points, lengths)
     rows, sizes = clouds.checked()
     rows = rows if rows.dtype == torch.float64 else rows.float()
     cells = Cells.of(rows, checks.number("cell", cell, 1e-15, LARGEST_COORDINATE), sizes)
@@ -189,19 +201,19 @@ def stage(
     Takes (B, N, 3) points, their (B, N, C) features, (B, S) indices of centres and (B, S, K) indices of
     their neighbours; B may be left out of all four. Returns the centres' (B, S, 2C) features.
     """
-    clouds = _Clouds("points", points, None)
+    clouds = Clouds("points", points, None)
     given = {"features": as_tensor(features), "centres": as_tensor(centres), "neighbors": as_tensor(neighbors)}
-    _same_device(points=clouds.rows, **given)
+    same_device(points=clouds.rows, **given)
     values, own, near = (value[None] if clouds.single else value for value in given.values())
-    (xyz,) = _recentred(clouds.batch(list(range(len(clouds.sizes)))))
+    (xyz,) = recentred(clouds.batch(list(range(len(clouds.sizes)))))
     ranks_fit = (values.dim(), own.dim(), near.dim()) == (3, 2, 3) and values.numel() and near.numel()
     if not ranks_fit or values.shape[:2] != xyz.shape[:2] or near.shape[:2] != own.shape or len(own) != len(xyz):
         got = ", ".join(f"{name} {tuple(value.shape)}" for name, value in given.items())
         raise ValueError(
             f"expected features (B, N, C), centres (B, S) and neighbors (B, S, K) for points {clouds.shape}, got {got}"
         )
-    if 2 * max(values.shape[1], own.shape[1]) * (values.shape[2] + 3) > _MOST_VALUES:
-        raise ValueError(f"a cloud's features may hold at most {_MOST_VALUES // 2:,} values, got {values[0].numel():,}")
+    if 2 * max(values.shape[1], own.shape[1]) * (values.shape[2] + 3) > MOST_VALUES:
+        raise ValueError(f"a cloud's features may hold at most {MOST_VALUES // 2:,} values, got {values[0].numel():,}")
     check_finite(values, lambda cloud: f"features of cloud {cloud}")
     for name, index in (("centres", own), ("neighbors", near)):
         if index.is_floating_point() or index.min() < 0 or index.max() >= xyz.shape[1]:
@@ -263,106 +275,6 @@ def _run(operator: ModuleType, *arguments: Any) -> Tensor:
     return implementation(*(value.contiguous() if isinstance(value, Tensor) else value for value in arguments))
 
 
-def as_tensor(values: Any) -> Tensor:
-    """A tensor without gradients, sharing memory with `values` where torch can."""
-    if isinstance(values, Tensor):
-        return values.detach()
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiu":
-        raise ValueError(f"expected an array of numbers, got one of type {array.dtype}")
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A"]))
-
-
-def check_finite(batch: Tensor, name: Callable[[int], str]) -> None:
-    """Refuse a (B, N, C) batch that holds NaN, infinity or a huge value. `name(b)` says whose it is."""
-    if not batch.numel() or batch.abs().max().item() <= LARGEST_COORDINATE:
-        return
-    member, row, _ = (~(batch.double().abs() <= LARGEST_COORDINATE)).nonzero()[0].tolist()
-    raise ValueError(
-        f"{name(member)} must be finite (no NaN or infinity) and at most {LARGEST_COORDINATE:g} in size, "
-        f"but row {row} is {batch[member, row, :8].tolist()}"
-    )
-
-
-class _Clouds:
-    """Any of the three layouts, as packed rows and their sizes."""
-
-    def __init__(self, name: str, values: ArrayLike, lengths: ArrayLike | None, may_be_empty: bool = False) -> None:
-        tensor = as_tensor(values)
-        self.name, self.shape, self.packed = name, tuple(tensor.shape), lengths is not None
-        if tensor.dim() not in ((2,) if self.packed else (2, 3)) or tensor.shape[-1] != 3:
-            expected = "(ΣN, 3) when lengths are given" if self.packed else "(N, 3) or (B, N, 3)"
-            raise ValueError(f"{name} must have shape {expected}, got {self.shape}")
-        self.rows = (tensor if tensor.is_floating_point() else tensor.double()).reshape(-1, 3)
-        self.single = tensor.dim() == 2 and not self.packed
-        sizes = np.full(self.shape[:-2] or 1, self.shape[-2]) if lengths is None else whole_numbers(lengths, "lengths")
-        if sizes.ndim != 1 or not len(sizes) or sizes.min() < 0 or sizes.sum() != len(self.rows):
-            raise ValueError(f"{name} has {len(self.rows)} rows, which cannot be clouds of lengths {sizes}")
-        if not may_be_empty and not sizes.min():
-            raise ValueError(f"cloud {sizes.argmin()} of {name} is empty; expected at least one point")
-        if 3 * int(sizes.max()) > _MOST_VALUES:
-            raise ValueError(f"a cloud may hold at most {_MOST_VALUES // 3:,} points, got {sizes.max():,}")
-        self.sizes: list[int] = sizes.tolist()
-        self.starts = torch.from_numpy(sizes.cumsum() - sizes).to(tensor.device)
-
-    def checked(self) -> tuple[Tensor, Tensor]:
-        """The finite rows, and the clouds' lengths."""
-        check_finite(self.rows[None], lambda _: self.name)
-        return self.rows, torch.tensor(self.sizes, device=self.rows.device)
-
-    def row_numbers(self, members: list[int]) -> Tensor:
-        return self.starts[members, None] + torch.arange(self.sizes[members[0]], device=self.rows.device)
-
-    def offsets(self, members: list[int]) -> Tensor:
-        return self.starts[members] * self.packed
-
-    def batch(self, members: list[int]) -> Tensor:
-        everything = len(members) == len(self.sizes)
-        batch = self.rows.unflatten(0, (len(members), -1)) if everything else self.rows[self.row_numbers(members)]
-        check_finite(batch, lambda member: f"cloud {members[member]} of {self.name}")
-        return batch
-
-
-def packed(name: str, points: ArrayLike, lengths: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
-    """Clouds in any layout as checked (ΣN, 3) rows and their lengths."""
-    return _Clouds(name, points, lengths).checked()
-
-
-def _paired(
-    queries: ArrayLike, points: ArrayLike, lengths: ArrayLike | None, query_lengths: ArrayLike | None
-) -> tuple[_Clouds, _Clouds]:
-    if lengths is None and query_lengths is not None:
-        raise ValueError("query_lengths needs the points' lengths too")
-    clouds = _Clouds("points", points, lengths)
-    asked = _Clouds("queries", queries, lengths if query_lengths is None else query_lengths, may_be_empty=True)
-    if len(asked.sizes) != len(clouds.sizes):
-        raise ValueError(f"queries come in {len(asked.sizes)} clouds but points in {len(clouds.sizes)}")
-    _same_device(queries=asked.rows, points=clouds.rows)
-    return asked, clouds
-
-
 def _check_results(queries: int, width: int) -> None:
     if queries * width > _MOST_RESULTS:
         raise ValueError(f"{queries:,} queries with {width:,} neighbours exceed {_MOST_RESULTS:,} results; split them")
-
-
-def _alike(sizes: list[Any]) -> Iterator[list[int]]:
-    """The clouds of each size, which can share a launch."""
-    members = defaultdict(list)
-    for index, size in enumerate(sizes):
-        members[size].append(index)
-    return iter(members.values())
-
-
-def _recentred(*batches: Tensor) -> list[Tensor]:
-    """As float32. float64 first moves to the first batch's median, which no outlier can drag away."""
-    if all(batch.dtype != torch.float64 for batch in batches):
-        return [batch.float() for batch in batches]
-    origin = batches[0][:, :: 1 + batches[0].shape[1] // 256].double().median(1, keepdim=True).values
-    return [(batch - origin).float() for batch in batches]
-
-
-def _same_device(**tensors: Tensor) -> None:
-    if len({tensor.device for tensor in tensors.values()}) > 1:
-        places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
-        raise ValueError(f"expected all inputs on one device, got {places}")

@@ -11,13 +11,15 @@ from torch import Tensor
 
 from pcstudio import __version__, devices
 from pcstudio.commands.console import complain, print_row, printable, reason
+from pcstudio.kernels.grid import Cells, Numbering, SearchGrid
+from pcstudio.kernels.interaction import Reach
 from pcstudio.npnet import position_code
 from pcstudio.ops import unchecked
 from pcstudio.paths import cache_folder
 
 _PACKAGES = ("torch", "numba", "numpy", "scikit-learn", "jupyterlab", "cupy-cuda12x", "cupy-cuda13x", "faiss-cpu")
 _TOLERANCE = 1e-4  # of the largest value; indices must agree exactly
-_WIDTHS = (15, 7, 9, 0)
+_WIDTHS = (17, 7, 9, 0)
 
 
 def run(device: str | None) -> int:
@@ -60,6 +62,8 @@ def cases() -> dict[str, list[tuple]]:
     def rows(below: int, *shape: int) -> Tensor:
         return torch.randint(below, (2, *shape), generator=generator, dtype=torch.int32)
 
+    scene, lengths = normal(1025, 3).flatten(0, 1), torch.tensor([1025, 1025])
+    reach = Reach(scene[:257], scene, rows(2050, 257, 37)[0], normal(13, 3)[0], 1.5)
     codes = [position_code(name) for name in ("adaptive", "fourier", "hybrid")]
     return {
         "farthest_points": [(lattice(size), 129) for size in (1024, 20_001)],
@@ -72,6 +76,12 @@ def cases() -> dict[str, list[tuple]]:
         ],
         "summarize": [(normal(513, 70),)],
         "interpolate": [(normal(257, 3), normal(257, 5), normal(65, 3), normal(65, 37), rows(65, 257, 6))],
+        "grid_subsample": [(normal(2050, 5)[0], Cells.of(scene, 0.4, lengths))],
+        "radius_neighbors": [(scene, lengths, SearchGrid.of(scene, 0.5, lengths), limit) for limit in (1, 19)],
+        "interaction": [
+            (normal(2050, 35)[0], reach, normal(13, 35)[0], normal(257, 13)[0]),
+            (normal(2050, 2)[0], reach, None, None),
+        ],
     }
 
 
@@ -79,7 +89,7 @@ def _check(name: str, calls: list[tuple], device: torch.device) -> tuple[bool, s
     operator, gaps = getattr(unchecked, name), []
     try:
         for arguments in calls:
-            got = operator(*(value.to(device) if isinstance(value, Tensor) else value for value in arguments)).cpu()
+            got = operator(*(_moved(value, device) for value in arguments)).cpu()
             with devices.backend("reference"):
                 expected = operator(*arguments)
             if name == "knn":  # the kernels give the neighbours as a set
@@ -91,6 +101,14 @@ def _check(name: str, calls: list[tuple], device: torch.device) -> tuple[bool, s
     if not expected.is_floating_point():
         return not worst, f"MISMATCH in {worst:.0f} indices" if worst else "ok, identical"
     return worst <= _TOLERANCE, f"{'ok' if worst <= _TOLERANCE else 'MISMATCH'}, off by {worst:.0e}"
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, Reach):
+        return Reach(*(_moved(part, device) for part in value))
+    if isinstance(value, Cells | SearchGrid | Numbering):
+        return type(value)(**{name: _moved(part, device) for name, part in vars(value).items()})
+    return value.to(device) if isinstance(value, Tensor) else value
 
 
 def _gap(got: Tensor, expected: Tensor) -> Any:

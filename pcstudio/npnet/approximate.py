@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,5 +36,5 @@ class Index:
         return indices, squared.masked_fill_(indices < 0, torch.inf)
 
 
-def _numpy(rows: Tensor) -> object:
+def _numpy(rows: Tensor) -> np.ndarray:
     return rows.float().cpu().contiguous().numpy()

@@ -23,7 +23,7 @@ from pcstudio.ops import Neighbors, as_tensor, check_finite
 _QUERIES_AT_ONCE = 4096
 
 
-class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap_output_keys=None):
+class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Encodes the training shapes once, and labels new ones by comparing descriptors.
 
     Args:

@@ -22,7 +22,7 @@ _MOST_BYTES_PER_SHAPE = 1 << 32
 _SURFACE_SAMPLES_PER_POINT = 8
 
 
-class Encoder(TransformerMixin, Estimator, auto_wrap_output_keys=None):
+class Encoder(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     PRESETS: ClassVar[Mapping[str, Mapping[str, Any]]]
 
     dim: int

@@ -46,6 +46,8 @@ class PartSegmenter(EncoderModel):
     """
 
     ENCODER = PointEncoder
+    encoder_: PointEncoder
+    heads_: list[Head]
 
     def __init__(
         self,
@@ -200,7 +202,7 @@ class PartSegmenter(EncoderModel):
         recogniser: ShapeClassifier | None,
         cv_score: Any,
     ) -> Self:
-        self.heads_: list[Head] = heads
+        self.heads_ = heads
         self.encoder_, self.categories_, self.cv_score_ = encoder, categories, float(cv_score)
         self._parts, self._recogniser = [own.astype(np.int64) for own in parts], recogniser
         self.classes_ = np.unique(np.concatenate(self._parts))

@@ -32,7 +32,7 @@ class Shapes:
         elif isinstance(shapes, str | bytes) or not isinstance(shapes, Sequence | np.ndarray | Iterator):
             hint = "; pass its .points" if hasattr(shapes, "points") else ""
             raise ValueError(f"{_EXPECTED}, got {type(shapes).__name__}{hint}")
-        self.items = list(shapes) if isinstance(shapes, Iterator) else shapes
+        self.items: Any = list(shapes) if isinstance(shapes, Iterator) else shapes
         if not len(self):
             raise ValueError(f"{_EXPECTED}, got no shapes")
 

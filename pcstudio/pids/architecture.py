@@ -66,9 +66,9 @@ class Block(NamedTuple):
 
 
 class _Layer(NamedTuple):
-    kind: Literal["linear", "norm", "kernel"]
+    kind: Literal["linear", "norm", "kernel", "kernel norm"]
     level: int  # where it is computed
-    weights: int  # for "norm", the channels
+    weights: int  # for a norm, the channels
     biases: int = 0
     gathered: int = 0  # for "kernel": K·C sums over the neighbours in level `source`
     source: int = 0
@@ -177,9 +177,10 @@ class Architecture:
         self, in_features: int = 2, classes: int = 19, rule: Literal["true", "authors", "folded"] = "true"
     ) -> int:
         """Trainable values. The authors count linear layers and batch norms only; "folded" is their rule with
-        each batch norm as a bias."""
+        each batch norm as a bias of the layer before it."""
         checks.one_of("rule", rule, ("true", "authors", "folded"))
-        times = {"linear": 1, "norm": 1 if rule == "folded" else 2, "kernel": int(rule == "true")}
+        norms = {"norm": 1, "kernel norm": 0} if rule == "folded" else {"norm": 2, "kernel norm": 2}
+        times = {"linear": 1, "kernel": int(rule == "true"), **norms}
         return sum(times[layer.kind] * layer.weights + layer.biases for layer in self._layers(in_features, classes))
 
     def macs(
@@ -197,7 +198,7 @@ class Architecture:
         checks.one_of("rule", rule, ("true", "authors"))
         if len(sizes) != LEVELS or len(limits) != LEVELS:
             raise ValueError(f"expected {LEVELS} sizes and limits, got {len(sizes)} and {len(limits)}")
-        times, rows = {"linear": 1, "norm": 4, "kernel": int(rule == "true")}, [*sizes, 1]
+        times, rows = {"linear": 1, "norm": 4, "kernel norm": 4, "kernel": int(rule == "true")}, [*sizes, 1]
         return sum(
             times[layer.kind] * int(rows[layer.level]) * (layer.weights + layer.gathered * int(limits[layer.source]))
             for layer in self._layers(in_features, classes)
@@ -208,7 +209,7 @@ class Architecture:
             return [_Layer("linear", level, inputs * outputs), _Layer("norm", level, outputs)]
 
         yield _Layer("kernel", 0, 7 * in_features * self.stem, gathered=7 * in_features)
-        yield _Layer("norm", 0, self.stem)
+        yield _Layer("kernel norm", 0, self.stem)
         full = self.operator == "kpconv"
         for stage, level, strided, inputs, outputs, settings in self.blocks():
             after, k = level + strided, settings.kernel
@@ -219,7 +220,7 @@ class Architecture:
             if full or settings.expansion != 1:
                 yield from unit(level, inputs, middle)
             yield _Layer("kernel", after, k * middle * (middle if full else 1), gathered=k * middle, source=level)
-            yield _Layer("norm", after, middle)
+            yield _Layer("kernel norm", after, middle)
             if settings.order == 2:
                 yield from [_Layer("linear", after, k * k, k)] * 2
             yield from unit(after, middle, outputs)

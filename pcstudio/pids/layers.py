@@ -4,10 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from pcstudio import checks
+from pcstudio.devices import rows_at_once
 from pcstudio.kernels.interaction import Reach, influences
 from pcstudio.ops import Neighborhood, unchecked
 from pcstudio.pids import kernel_points
 from pcstudio.pids.architecture import inner_width
+
+_MOST_PIECES = 16
 
 
 class Norm(nn.BatchNorm1d):
@@ -151,7 +154,13 @@ class PointOperator(nn.Module):
 
     def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
         wide = features if self.expand is None else self.expand(features).relu_()
-        out = self.project(self.interaction(wide, around).relu_())
+        # Without batch statistics the queries are independent, so the second wide tensor need never be whole.
+        count = len(around.queries)
+        step = (
+            max(rows_at_once(wide.device, wide.shape[1]), count // _MOST_PIECES) if self.project.norm.folds else count
+        )
+        pieces = [self.project(self.interaction(wide, part).relu_()) for part in around.split(step)]
+        out = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
         return out.add_(features) if self.residual else out
 
 

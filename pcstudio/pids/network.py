@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pcstudio import checks
+from pcstudio.devices import rows_at_once
 from pcstudio.kernels.grid import cloud_of_rows
 from pcstudio.pids.architecture import LEVELS, SKIP_FROM, Architecture
 from pcstudio.pids.layers import KPConv, KPConvBlock, Norm, PointOperator, Unary, linear
@@ -19,9 +20,12 @@ class Head(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, features: Tensor) -> Tensor:
-        # The hidden layer is far wider than any other: a CPU wants it in its cache, a GPU within bounds.
-        rows = max(1, (1 << (24 if features.is_cuda else 18)) // self.hidden.out_features)
-        return torch.cat([self.classes(self.dropout(self.hidden(piece).relu_())) for piece in features.split(rows)])
+        pieces = []
+        for piece in features.split(rows_at_once(features.device, 2 * self.hidden.out_features)):
+            # Points run along the last axis, since a product with few columns wastes most of a vector.
+            hidden = torch.addmm(self.hidden.bias[:, None], self.hidden.weight, piece.T).relu_()
+            pieces.append(torch.addmm(self.classes.bias[:, None], self.classes.weight, self.dropout(hidden)).T)
+        return torch.cat(pieces)
 
 
 class Network(nn.Module):

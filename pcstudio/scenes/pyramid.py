@@ -9,7 +9,8 @@ from torch import Tensor
 
 from pcstudio import checks
 from pcstudio.kernels.grid import Cells, SearchGrid
-from pcstudio.ops import Neighborhood, packed, unchecked
+from pcstudio.layouts import packed
+from pcstudio.ops import Neighborhood, unchecked
 
 RADIUS_IN_CELLS = 2.5
 _CELL_DIAGONAL = 1.75  # a little over √3: no point is farther than this from its own cell's mean

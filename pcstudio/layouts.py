@@ -1,0 +1,115 @@
+"""Users' arrays as checked tensors: one cloud, a batch, or packed rows with their lengths."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from pcstudio.cloud import whole_numbers
+
+LARGEST_COORDINATE = 1e15  # sums of squared distances must fit float32
+MOST_VALUES = 2**31 - 1  # in one cloud's array, as the kernels index it with 32 bits
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A tensor without gradients, sharing memory with `values` where torch can."""
+    if isinstance(values, Tensor):
+        return values.detach()
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiu":
+        raise ValueError(f"expected an array of numbers, got one of type {array.dtype}")
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A"]))
+
+
+def check_finite(batch: Tensor, name: Callable[[int], str]) -> None:
+    """Refuse a (B, N, C) batch that holds NaN, infinity or a huge value. `name(b)` says whose it is."""
+    if not batch.numel() or batch.abs().max().item() <= LARGEST_COORDINATE:
+        return
+    member, row, _ = (~(batch.double().abs() <= LARGEST_COORDINATE)).nonzero()[0].tolist()
+    raise ValueError(
+        f"{name(member)} must be finite (no NaN or infinity) and at most {LARGEST_COORDINATE:g} in size, "
+        f"but row {row} is {batch[member, row, :8].tolist()}"
+    )
+
+
+class Clouds:
+    """Any of the three layouts, as packed rows and their sizes."""
+
+    def __init__(self, name: str, values: ArrayLike, lengths: ArrayLike | None, may_be_empty: bool = False) -> None:
+        tensor = as_tensor(values)
+        self.name, self.shape, self.packed = name, tuple(tensor.shape), lengths is not None
+        if tensor.dim() not in ((2,) if self.packed else (2, 3)) or tensor.shape[-1] != 3:
+            expected = "(ΣN, 3) when lengths are given" if self.packed else "(N, 3) or (B, N, 3)"
+            raise ValueError(f"{name} must have shape {expected}, got {self.shape}")
+        self.rows = (tensor if tensor.is_floating_point() else tensor.double()).reshape(-1, 3)
+        self.single = tensor.dim() == 2 and not self.packed
+        sizes = np.full(self.shape[:-2] or 1, self.shape[-2]) if lengths is None else whole_numbers(lengths, "lengths")
+        if sizes.ndim != 1 or not len(sizes) or sizes.min() < 0 or sizes.sum() != len(self.rows):
+            raise ValueError(f"{name} has {len(self.rows)} rows, which cannot be clouds of lengths {sizes}")
+        if not may_be_empty and not sizes.min():
+            raise ValueError(f"cloud {sizes.argmin()} of {name} is empty; expected at least one point")
+        if 3 * int(sizes.max()) > MOST_VALUES:
+            raise ValueError(f"a cloud may hold at most {MOST_VALUES // 3:,} points, got {sizes.max():,}")
+        self.sizes: list[int] = sizes.tolist()
+        self.starts = torch.from_numpy(sizes.cumsum() - sizes).to(tensor.device)
+
+    def checked(self) -> tuple[Tensor, Tensor]:
+        """The finite rows, and the clouds' lengths."""
+        check_finite(self.rows[None], lambda _: self.name)
+        return self.rows, torch.tensor(self.sizes, device=self.rows.device)
+
+    def row_numbers(self, members: list[int]) -> Tensor:
+        return self.starts[members, None] + torch.arange(self.sizes[members[0]], device=self.rows.device)
+
+    def offsets(self, members: list[int]) -> Tensor:
+        return self.starts[members] * self.packed
+
+    def batch(self, members: list[int]) -> Tensor:
+        everything = len(members) == len(self.sizes)
+        batch = self.rows.unflatten(0, (len(members), -1)) if everything else self.rows[self.row_numbers(members)]
+        check_finite(batch, lambda member: f"cloud {members[member]} of {self.name}")
+        return batch
+
+
+def packed(name: str, points: ArrayLike, lengths: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
+    """Clouds in any layout as checked (ΣN, 3) rows and their lengths."""
+    return Clouds(name, points, lengths).checked()
+
+
+def paired(
+    queries: ArrayLike, points: ArrayLike, lengths: ArrayLike | None, query_lengths: ArrayLike | None
+) -> tuple[Clouds, Clouds]:
+    if lengths is None and query_lengths is not None:
+        raise ValueError("query_lengths needs the points' lengths too")
+    clouds = Clouds("points", points, lengths)
+    asked = Clouds("queries", queries, lengths if query_lengths is None else query_lengths, may_be_empty=True)
+    if len(asked.sizes) != len(clouds.sizes):
+        raise ValueError(f"queries come in {len(asked.sizes)} clouds but points in {len(clouds.sizes)}")
+    same_device(queries=asked.rows, points=clouds.rows)
+    return asked, clouds
+
+
+def alike(sizes: list[Any]) -> Iterator[list[int]]:
+    """The clouds of each size, which can share a launch."""
+    members = defaultdict(list)
+    for index, size in enumerate(sizes):
+        members[size].append(index)
+    return iter(members.values())
+
+
+def recentred(*batches: Tensor) -> list[Tensor]:
+    """As float32. float64 first moves to the first batch's median, which no outlier can drag away."""
+    if all(batch.dtype != torch.float64 for batch in batches):
+        return [batch.float() for batch in batches]
+    origin = batches[0][:, :: 1 + batches[0].shape[1] // 256].double().median(1, keepdim=True).values
+    return [(batch - origin).float() for batch in batches]
+
+
+def same_device(**tensors: Tensor) -> None:
+    if len({tensor.device for tensor in tensors.values()}) > 1:
+        places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
+        raise ValueError(f"expected all inputs on one device, got {places}")
