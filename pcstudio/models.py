@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pcstudio import npnet
+from pcstudio import npnet, pids
 from pcstudio.devices import Device
 from pcstudio.io import container
 from pcstudio.paths import PathLike
@@ -12,6 +12,8 @@ KINDS: dict[str, Any] = {
     "npnet.PointEncoder": npnet.PointEncoder,
     "npnet.PartSegmenter": npnet.PartSegmenter,
     "npnet.ShapeClassifier": npnet.ShapeClassifier,
+    "pids.SceneSegmenter": pids.SceneSegmenter,
+    "pids.ShapeClassifier": pids.ShapeClassifier,
 }
 
 

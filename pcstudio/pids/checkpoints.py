@@ -1,0 +1,55 @@
+"""A checkpoint is a saved model that also holds the trainer's state, and says which run it belongs to."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcstudio.io import container
+from pcstudio.paths import PathLike
+
+
+def checksum(*arrays: np.ndarray, start: int = 0) -> int:
+    for array in arrays:
+        start = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, start)
+    return start
+
+
+class Checkpoint:
+    """
+    Args:
+        path: the file, which need not exist yet.
+        settings: the JSON values that shape the run.
+        checksums: of the data and whatever else it starts from, each under the words for it in a message.
+    """
+
+    def __init__(self, path: PathLike, settings: dict[str, Any], checksums: dict[str, int]) -> None:
+        self.path = Path(path).expanduser()
+        self._run = json.loads(json.dumps({"settings": settings, "checksums": checksums}, default=np.generic.item))
+
+    def read(self) -> dict[str, Any] | None:
+        """What was last written, if anything. A file from any other run is refused, and so never overwritten."""
+        if not self.path.exists():
+            if not self.path.parent.is_dir():
+                raise FileNotFoundError(f"cannot keep a checkpoint in {self.path.parent}: there is no such folder")
+            return None
+        record = container.load(self.path)
+        if "trainer" not in record:
+            raise ValueError(f"{self.path} is a saved model, not a checkpoint; give checkpoint= another path")
+        then, now = record["run"], self._run
+        changes = [
+            f"{name}={then['settings'].get(name)!r} (now {value!r})"
+            for name, value in now["settings"].items()
+            if then["settings"].get(name) != value
+        ] + [f"other {name}" for name, value in now["checksums"].items() if then["checksums"].get(name) != value]
+        if changes:
+            raise ValueError(
+                f"cannot resume from {self.path}: it was written with {', '.join(changes)}. "
+                "Restore that, or give checkpoint= another path to start afresh"
+            )
+        return record
+
+    def write(self, model: dict[str, Any], trainer: dict[str, Any]) -> None:
+        container.save(self.path, model | {"run": self._run, "trainer": trainer})

@@ -1,0 +1,198 @@
+"""Shape classification with a trained PIDS network."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import ClassifierMixin
+from torch import Tensor
+
+from pcstudio import checks, devices
+from pcstudio.npnet.labels import check_same_kind, one_per_shape
+from pcstudio.npnet.shapes import Shapes
+from pcstudio.paths import PathLike
+from pcstudio.pids import presets, processes
+from pcstudio.pids.architecture import Architecture
+from pcstudio.pids.checkpoints import checksum
+from pcstudio.pids.model import Callback, Course, NetworkModel
+from pcstudio.pids.shape_inputs import ShapeInputs, all_unit_shapes, unit_shapes
+from pcstudio.pids.training import Batch
+from pcstudio.progress import progress
+from pcstudio.scenes.augmentation import Augmentation
+
+_BYTES_PER_POINT = 2048
+
+
+class ShapeClassifier(ClassifierMixin, NetworkModel):
+    """Trains a PIDS encoder on labelled shapes, each centred and scaled to the unit sphere.
+
+    The defaults suit a few thousand upright shapes; `preset("modelnet40")` is the paper's recipe.
+    docs/pids-training.md has every option.
+
+    Args:
+        architecture: a published model's name, an `Architecture`, or its text; `width` multiplies its widths.
+        points: a larger shape keeps this many, and a mesh is sampled to as many.
+        cell: the finest grid, as a share of the radius; by default derived from the shapes, like `limits`.
+        features: "xyz", "height" or None: what the network knows of a point's place in its shape.
+        steps: how many batches of `batch_size` shapes to train on.
+        rotate: turn shapes about z in training. Set it for shapes that face any way.
+        votes: passes that a prediction averages; all but the first are augmented.
+
+    Attributes:
+        classes_: the labels seen, sorted; the columns of `predict_proba`.
+        inputs_: the `cell`, `limits` and feature `names` in use.
+        network_: the `Network`, with the averaged weights.
+        history_: the training curves, as a DataFrame.
+    """
+
+    PRESETS, INPUTS, CLASSIFIES = presets.SHAPES, ShapeInputs, True
+
+    def __init__(
+        self,
+        architecture: str | Architecture = "modelnet40",
+        *,
+        width: float = 1.0,
+        points: int = 1024,
+        cell: float | None = None,
+        limits: Sequence[int] | None = None,
+        features: str | Sequence[str] | None = "xyz",
+        steps: int = 2000,
+        batch_size: int = 16,
+        rotate: bool = False,
+        mirror: str = "xy",
+        stretch: float = 0.2,
+        jitter: float = 0.001,
+        loss: str = "entropy",
+        optimizer: str = "adamw",
+        learning_rate: float = 0.004,
+        weight_decay: float = 0.05,
+        warmup: float = 0.05,
+        average: float = 0.99,
+        dropout: float = 0.2,
+        norm_momentum: float = 0.02,
+        norm_eps: float = 1e-3,
+        freeze: bool = False,
+        mixed_precision: bool = True,
+        votes: int = 1,
+        report_every: int | None = None,
+        validate_every: int | None = None,
+        device: devices.Device = None,
+        random_state: int = 0,
+    ) -> None:
+        self.architecture, self.width = architecture, width
+        self.points, self.cell, self.limits, self.features = points, cell, limits, features
+        self.steps, self.batch_size = steps, batch_size
+        self.rotate, self.mirror, self.stretch, self.jitter = rotate, mirror, stretch, jitter
+        self.loss, self.optimizer, self.learning_rate = loss, optimizer, learning_rate
+        self.weight_decay, self.warmup, self.average = weight_decay, warmup, average
+        self.dropout, self.norm_momentum, self.norm_eps = dropout, norm_momentum, norm_eps
+        self.freeze, self.mixed_precision, self.votes = freeze, mixed_precision, votes
+        self.report_every, self.validate_every = report_every, validate_every
+        self.device, self.random_state = device, random_state
+
+    def fit(
+        self,
+        shapes: Any,
+        labels: Any,
+        *,
+        validation: tuple[Any, Any] | None = None,
+        callback: Callback | None = None,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
+        """Train from random weights. `validation` is a pair (shapes, labels); see `SceneSegmenter.fit`."""
+        return self._fit(shapes, labels, validation, callback, checkpoint)
+
+    def fine_tune(
+        self,
+        shapes: Any,
+        labels: Any,
+        *,
+        validation: tuple[Any, Any] | None = None,
+        callback: Callback | None = None,
+        checkpoint: PathLike | None = None,
+        **options: Any,
+    ) -> Self:
+        """A new model for the classes in `labels`, trained from this one's weights with `options` changed."""
+        tuned = self._tuned(options, ("points", "cell", "limits", "features"))
+        return tuned._fit(shapes, labels, validation, callback, checkpoint, self)
+
+    def predict_proba(self, shapes: Any) -> np.ndarray:
+        """(B, classes) probabilities."""
+        votes = checks.whole("votes", self.votes)
+        return self._averaged(shapes, votes, lambda logits: logits.softmax(1))
+
+    def predict(self, shapes: Any) -> np.ndarray:
+        best = self.predict_proba(shapes).argmax(1)
+        return self.classes_[best]
+
+    def score(self, shapes: Any, labels: Any, sample_weight: Any = None) -> float:
+        """Accuracy."""
+        self._require_fitted("network_")
+        shapes = Shapes.of(shapes)
+        labels = one_per_shape("labels", labels, len(shapes))
+        check_same_kind("labels", labels, self.classes_)
+        return float(np.average(self.predict(shapes) == labels, weights=sample_weight))
+
+    def transform(self, shapes: Any) -> np.ndarray:
+        """The shapes' (B, D) learnt descriptors: what the head is given."""
+        return self._headless()._averaged(shapes, 1, lambda values: values)
+
+    @torch.no_grad()
+    def _averaged(self, shapes: Any, votes: int, finish: Callable[[Tensor], Tensor]) -> np.ndarray:
+        device, shapes, augment = self._device(), Shapes.of(shapes), self._group(Augmentation)
+        network, out = self._placed(device), []
+        at_once = max(1, devices.memory_budget(device) // (_BYTES_PER_POINT * self.inputs_.points))
+        with progress("Classifying shapes", len(shapes)) as advance:
+            for first in range(0, len(shapes), at_once):
+                some = unit_shapes(shapes, range(first, min(first + at_once, len(shapes))), self.inputs_.points)
+                answers = []
+                for vote in range(votes):
+                    # Each shape draws the same numbers, so its answer does not depend on its place in the batch.
+                    key = [self.random_state, vote]
+                    seen = [augment(shape, np.random.default_rng(key)) for shape in some] if vote else some
+                    answers.append(finish(network(*self.inputs_.tensors(seen, network.architecture.radii, device))))
+                out.append(torch.stack(answers).mean(0))
+                advance(len(some))
+        return torch.cat(out).cpu().numpy()
+
+    def _course(self, data: Any, labels: Any, validation: Any, device: torch.device, start: Any) -> Course:
+        augment, size, radii = (
+            self._group(Augmentation),
+            checks.whole("batch_size", self.batch_size),
+            self._design().radii,
+        )
+        points = start.inputs_.points if start else checks.whole("points", self.points)
+        shapes = Shapes.of(data)
+        classes, codes = np.unique(one_per_shape("labels", labels, len(shapes)), return_inverse=True)
+        validate = None if validation is None else _validator(validation, classes, points)
+        units, seed = all_unit_shapes(shapes, points), self.random_state
+        inputs = (
+            start.inputs_ if start else ShapeInputs.fit(units, points, self.features, self.cell, self.limits, radii)
+        )
+
+        @lru_cache(2)
+        def order(epoch: int) -> np.ndarray:
+            return np.random.default_rng([seed, epoch]).permutation(len(units))
+
+        def batch(step: int, random: np.random.Generator) -> Batch:
+            first = (step * processes.count() + processes.rank()) * size
+            rows = [order(place // len(units))[place % len(units)] for place in range(first, first + size)]
+            targets = torch.from_numpy(codes[rows, None] == np.arange(len(classes))).to(device, torch.float32)
+            return Batch(*inputs.tensors([augment(units[row], random) for row in rows], radii, device), targets)
+
+        return Course({"inputs_": inputs, "classes_": classes}, batch, checksum(classes, codes, *units), validate)
+
+
+def _validator(validation: Any, classes: np.ndarray, points: int) -> Callable[[ShapeClassifier], dict[str, float]]:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise ValueError(f"validation must be a pair (shapes, labels), got {type(validation).__name__}")
+    try:
+        shapes = Shapes.of(validation[0])
+        labels = one_per_shape("labels", validation[1], len(shapes))
+        check_same_kind("labels", labels, classes)
+        units = all_unit_shapes(shapes, points)
+    except ValueError as error:
+        raise ValueError(f"validation: {error}") from None
+    return lambda model: {"accuracy": model.score(units, labels)}

@@ -1,0 +1,253 @@
+"""What the PIDS estimators share: presets, a run with its reports and checkpoints, fine-tuning and saving."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from sklearn.base import clone
+
+from pcstudio import checks, devices
+from pcstudio.estimator import Estimator
+from pcstudio.paths import PathLike
+from pcstudio.pids import processes
+from pcstudio.pids.architecture import Architecture
+from pcstudio.pids.checkpoints import Checkpoint, checksum
+from pcstudio.pids.network import Network
+from pcstudio.pids.training import Batch, Recipe, Trainer, seeded, tensors
+from pcstudio.progress import progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Callback = Callable[[Any], object]
+Group = TypeVar("Group")
+
+_REPORTS, _FEWEST_STEPS, _MOST_STEPS = 50, 5, 500  # in a run, and between two of them
+_VALIDATIONS = 10
+_FREE_ON_RESUMING = ("votes", "report_every", "validate_every")
+
+
+class Course(NamedTuple):
+    """What an estimator makes of its training data."""
+
+    learnt: dict[str, Any]  # its fitted attributes: `inputs_`, `classes_` and any more
+    batch: Callable[[int, np.random.Generator], Batch]  # for a step
+    checksum: int  # of the data
+    validate: Callable[[Any], dict[str, float]] | None  # scores a fitted estimator
+
+
+class NetworkModel(Estimator):
+    """A subclass gives `_course`. Its `inputs_` has a `cell`, a `width`, `record` and `restore`."""
+
+    PRESETS: ClassVar[dict[str, dict[str, Any]]]
+    INPUTS: ClassVar[Any]
+    CLASSIFIES: ClassVar[bool]
+
+    architecture: str | Architecture
+    width: float
+    steps: int
+    dropout: float
+    norm_momentum: float
+    norm_eps: float
+    freeze: bool
+    votes: int
+    report_every: int | None
+    validate_every: int | None
+    random_state: int
+
+    inputs_: Any
+    classes_: np.ndarray
+    network_: Network
+    _history: list[dict[str, float]]
+
+    @classmethod
+    def preset(cls, name: str, **overrides: Any) -> Self:
+        """The paper's recipe for a benchmark, with any options changed."""
+        checks.one_of(f"a preset of {cls.__name__}", name, cls.PRESETS)
+        return cls(**cls.PRESETS[name] | overrides)
+
+    @property
+    def history_(self) -> "pd.DataFrame":
+        """A row for each report: the step, its rate, and the mean scores of the batches since the last row.
+        Columns that start with "validation_" are NaN where the validation data was not scored."""
+        import pandas as pd
+
+        return pd.DataFrame(self._history)
+
+    def _course(self, data: Any, labels: Any, validation: Any, device: torch.device, start: Any) -> Course:
+        raise NotImplementedError
+
+    def _fit(
+        self,
+        data: Any,
+        labels: Any,
+        validation: Any,
+        callback: Callback | None,
+        checkpoint: PathLike | None,
+        start: Self | None = None,
+    ) -> Self:
+        """Nothing of an earlier fit is replaced before the first report, so bad input loses nothing."""
+        recipe, seed = self._group(Recipe), checks.whole("random_state", self.random_state, 0, 2**31 - 1)
+        report_every, validate_every = self._intervals()
+        checks.whole("votes", self.votes)
+        if callback is not None and not callable(callback):
+            raise ValueError(f"callback must be a function of the model, got {callback!r}")
+        device = processes.join(self.device)
+        course = self._course(data, labels, validation, device, start)
+        network = self._new_network(course.learnt["inputs_"], len(course.learnt["classes_"]), seed)
+        if start is not None:
+            self._inherit(network, start, course.learnt)
+        trainer, history = Trainer(network.to(device), recipe, seed), []
+        file = None if checkpoint is None else self._checkpoint(checkpoint, course, start)
+
+        def publish() -> None:
+            vars(self).update(course.learnt, network_=copy.deepcopy(trainer.averaged), _history=history)
+
+        if record := file and file.read():
+            trainer.restore(record["trainer"])
+            history += record["state"]["history"]
+            publish()
+        with progress("Training", recipe.steps) as advance:
+            advance(trainer.done)
+            for step in range(trainer.done, recipe.steps):
+                trainer.step(course.batch(step, np.random.default_rng([seed, step, processes.rank(), 1])))
+                advance(1)
+                last = trainer.done == recipe.steps
+                validate = course.validate if last or trainer.done % validate_every == 0 else None
+                if not (last or validate or trainer.done % report_every == 0):
+                    continue
+                publish()
+                history.append({"step": trainer.done, "learning_rate": recipe.rate(step), **trainer.tally.read()})
+                if validate:
+                    scores = validate(copy.copy(self).set_params(votes=1, device=device))
+                    history[-1] |= {f"validation_{name}": score for name, score in scores.items()}
+                first = processes.rank() == 0
+                if file and first:
+                    file.write(self._record(), trainer.state())
+                stop = first and callback is not None and callback(self) is True
+                if processes.from_first(torch.tensor(int(stop), device=device)):
+                    break
+        return self
+
+    def _tuned(self, options: dict[str, Any], fixed: tuple[str, ...]) -> Self:
+        """An unfitted copy with other options, none of which may change what the weights mean."""
+        self._require_fitted("network_")
+        if refused := [name for name in ("architecture", "width", *fixed) if name in options]:
+            raise ValueError(f"fine_tune keeps the model's {' and '.join(refused)}; fit a new model to change that")
+        tuned = clone(self).set_params(**options)
+        if tuned._design() != self.network_.architecture:
+            raise ValueError("the architecture was changed after fitting; call fit again")
+        return tuned
+
+    def _inherit(self, network: Network, start: Self, learnt: dict[str, Any]) -> None:
+        """Take over `start`'s weights. In the last layer only the classes that it knows have any."""
+        weights, known = dict(start.network_.state_dict()), self._known_classes(start, learnt)
+        for name, fresh in network.head.classes.state_dict(prefix="head.classes.").items():
+            fresh[list(known)] = weights[name].cpu()[list(known.values())]
+            weights[name] = fresh
+        network.load_state_dict(weights)
+        network.requires_grad_(not self.freeze).head.requires_grad_(True)
+
+    def _known_classes(self, start: Self, learnt: dict[str, Any]) -> dict[int, int]:
+        """Each shared class's place among the new classes, and among `start`'s: by name, where both have names."""
+        sides = [vars(start), learnt]
+        old, new = (side["classes_"].tolist() for side in sides)
+        if all(side.get("class_names_") and side["classes_"][-1] < len(side["class_names_"]) for side in sides):
+            old, new = ([side["class_names_"][label] for label in side["classes_"]] for side in sides)
+        return {place: old.index(label) for place, label in enumerate(new) if label in old}
+
+    def _group(self, kind: type[Group]) -> Group:
+        """The options that are the fields of a dataclass, which checks them."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
+
+    def _intervals(self) -> tuple[int, int]:
+        report, validate = self.report_every, self.validate_every
+        if report is None:
+            report = min(max(self.steps // _REPORTS, _FEWEST_STEPS), _MOST_STEPS)
+        report = checks.whole("report_every", report)
+        if validate is None:
+            validate = report * max(1, round(self.steps / report / _VALIDATIONS))
+        return report, checks.whole("validate_every", validate)
+
+    def _design(self) -> Architecture:
+        design = self.architecture
+        if isinstance(design, str):
+            design = Architecture.parse(design) if "/" in design else Architecture.named(design)
+        if not isinstance(design, Architecture):
+            raise ValueError(f"architecture must be a name, an Architecture or its text, got {design!r}")
+        if self.CLASSIFIES:  # a segmenter's encoder classifies as well
+            design = replace(design, stages=design.stages[:7])
+        elif design.classifies:
+            raise ValueError(f"architecture {self.architecture!r} has 7 stages and classifies; scenes need all 11")
+        return design.scaled(self.width)
+
+    def _new_network(self, inputs: Any, classes: int, seed: int, design: Architecture | None = None) -> Network:
+        checks.one_of("freeze", self.freeze, (True, False))
+        with seeded(torch.device("cpu"), seed), torch.device("cpu"):
+            return Network(
+                design or self._design(),
+                inputs.width,
+                classes,
+                cell=inputs.cell,
+                dropout=checks.number("dropout", self.dropout, 0, 0.99),
+                momentum=checks.number("norm_momentum", self.norm_momentum, 0, 1),
+                eps=checks.number("norm_eps", self.norm_eps, 1e-12),
+            )
+
+    def _placed(self, device: torch.device) -> Network:
+        return self.network_.to(device).eval()
+
+    def _headless(self) -> Self:
+        """A copy whose network answers with what its head would be given."""
+        self._require_fitted("network_")
+        body = copy.copy(self).set_params(votes=1)
+        body.network_ = copy.deepcopy(self.network_)
+        body.network_.add_module("head", torch.nn.Identity())
+        return body
+
+    def _device(self) -> torch.device:
+        self._require_fitted("network_")
+        return devices.resolve(self.device)
+
+    def _checkpoint(self, path: PathLike, course: Course, start: Self | None) -> Checkpoint:
+        settings = {name: value for name, value in self._options().items() if name not in _FREE_ON_RESUMING}
+        weights = [] if start is None else [values.cpu().numpy() for values in start.network_.state_dict().values()]
+        checksums = {"training data": course.checksum, "starting weights": checksum(*weights)}
+        return Checkpoint(path, settings | {"processes": processes.count()}, checksums)
+
+    def _options(self) -> dict[str, Any]:
+        """As JSON values."""
+        options = {name: value for name, value in self.get_params().items() if name != "device"}
+        plain = {name: np.asarray(value).tolist() for name, value in options.items() if name != "architecture"}
+        return plain | {"architecture": str(self.architecture)}
+
+    def _record(self) -> dict[str, Any]:
+        return super()._record() | {"options": self._options()}
+
+    def _state(self) -> dict[str, Any]:
+        self._require_fitted("network_")
+        return {
+            "architecture": str(self.network_.architecture),
+            "norm_eps": self.network_.stem.norm.eps,
+            "inputs": self.inputs_.record(),
+            "classes": self.classes_,
+            "weights": dict(self.network_.state_dict()),
+            "history": self._history,
+        }
+
+    def _restore(self, state: dict[str, Any], rebuild: Callable[[dict[str, Any]], Any]) -> Self:
+        self.inputs_, self.classes_ = self.INPUTS.restore(state["inputs"]), state["classes"]
+        design, self._history = Architecture.parse(state["architecture"]), state["history"]
+        # Before any weights are made, so that a file cannot ask for more memory than it fills.
+        if design.parameters(self.inputs_.width, len(self.classes_)) > sum(w.size for w in state["weights"].values()):
+            raise ValueError("its weights are too few for its architecture")
+        as_fitted = copy.copy(self).set_params(norm_eps=state["norm_eps"])
+        self.network_ = as_fitted._new_network(self.inputs_, len(self.classes_), 0, design).eval().requires_grad_(False)
+        try:
+            self.network_.load_state_dict(tensors(state["weights"]))
+        except RuntimeError as error:
+            raise ValueError(f"its weights do not fit its architecture: {error}") from None
+        return self

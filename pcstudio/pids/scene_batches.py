@@ -1,0 +1,83 @@
+"""From labelled scenes to the batches that the training loop reads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from pcstudio.pids.checkpoints import checksum
+from pcstudio.pids.training import Batch
+from pcstudio.progress import progress
+from pcstudio.scenes.augmentation import Augmentation, FieldNoise
+from pcstudio.scenes.balls import Ball, Balls, Sampling
+from pcstudio.scenes.clouds import Scenes, class_codes
+from pcstudio.scenes.inputs import Inputs
+from pcstudio.scenes.pyramid import Pyramid
+
+
+class SceneBatches:
+    """Call it with a step and a generator for that step's `Batch`: augmented balls on one pyramid.
+
+    Attributes:
+        classes: the labels in use, sorted; the columns of a batch's targets.
+        checksum: of all that training reads from the scenes.
+    """
+
+    def __init__(
+        self,
+        scenes: Scenes,
+        inputs: Inputs,
+        radii: Sequence[float],
+        sampling: Sampling,
+        augmentation: Augmentation,
+        noise: FieldNoise,
+        *,
+        device: torch.device,
+        steps: int,
+        seed: int,
+    ) -> None:
+        self._scenes, self._inputs, self._radii, self._device = scenes, inputs, radii, device
+        self._augmentation, self._noise = augmentation, noise
+        self._fields = [inputs.columns(name) for name in inputs.names if name != "height"]
+        self.classes, counts = scenes.class_counts()
+        sizes, self.checksum = survey(scenes, inputs)
+        self._balls = Balls(self._read, sizes, counts, sampling, cell=inputs.cell, steps=steps, seed=seed)
+
+    def __call__(self, step: int, random: np.random.Generator) -> Batch:
+        balls = self._balls.draw(step, random)
+        arrays = (
+            [self._augmentation(ball.points, random) for ball in balls],
+            [self._noise(ball.features, self._fields, random) for ball in balls],
+            [ball.labels for ball in balls],
+        )
+        points, features, labels = (torch.from_numpy(np.concatenate(parts)).to(self._device) for parts in arrays)
+        lengths = [len(ball.points) for ball in balls]
+        pyramid = Pyramid.build(points, self._inputs.cell, self._inputs.limits, lengths=lengths, radii=self._radii)
+        # A cell's target is its share of each label, so that cells on a border teach both sides.
+        one_hot = labels[:, None] == torch.arange(len(self.classes), device=self._device)
+        return Batch(pyramid.pooled(features, 0), pyramid, pyramid.pooled(one_hot, 0))
+
+    def _read(self, index: int) -> Ball:
+        cloud, labels = self._scenes.labelled(index)
+        points, features = self._inputs.tensors(cloud, self._scenes.name(index), torch.device("cpu"))
+        return Ball(points.numpy(), features.numpy(), class_codes(labels, self.classes))
+
+
+def survey(scenes: Scenes, inputs: Inputs) -> tuple[np.ndarray, int]:
+    """Each scene's size, and a checksum of all. A bad scene is refused now, not hours into the run."""
+    sizes, total = np.zeros(len(scenes), np.int64), 0
+    fields = {name: width for name, width in zip(inputs.names, inputs.widths, strict=True) if name != "height"}
+    with progress("Checking scenes", len(scenes)) as advance:
+        for index in range(len(scenes)):
+            cloud, labels = scenes.labelled(index)
+            values = [cloud.points, *(cloud.fields.get(name, np.empty(0)) for name in fields)]
+            sound = [array.size for array in values[1:]] == [len(cloud) * width for width in fields.values()]
+            if not (sound and all(map(_finite, values))):
+                inputs.tensors(cloud, scenes.name(index), torch.device("cpu"))  # slower, and names the cause
+            sizes[index], total = len(cloud), checksum(labels.astype(np.int64), *values, start=total)
+            advance(1)
+    return sizes, total
+
+
+def _finite(values: np.ndarray) -> bool:
+    return values.dtype.kind in "fiub" and bool(np.isfinite(values).all())

@@ -1,0 +1,207 @@
+"""Scene segmentation with a trained PIDS network."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio import checks, devices
+from pcstudio.paths import PathLike
+from pcstudio.pids import presets
+from pcstudio.pids.architecture import LEVELS, Architecture
+from pcstudio.pids.model import Callback, Course, NetworkModel
+from pcstudio.pids.scene_batches import SceneBatches, survey
+from pcstudio.scenes.augmentation import Augmentation, FieldNoise
+from pcstudio.scenes.balls import Sampling
+from pcstudio.scenes.clouds import Scenes
+from pcstudio.scenes.inputs import Features, Inputs
+from pcstudio.scenes.model import SceneModel
+from pcstudio.scenes.pyramid import Pyramid
+
+
+class SceneSegmenter(NetworkModel, SceneModel):
+    """Trains a PIDS network on balls cut from labelled scenes, and labels whole scenes in one pass.
+
+    The defaults suit a few scenes in any units; `preset` gives the paper's recipes. docs/pids-training.md has
+    every option.
+
+    Args:
+        architecture: a published model's name, an `Architecture`, or its text; `width` multiplies its widths.
+        cell: the finest grid; by default derived from the scenes, like `limits`, each level's neighbour count.
+        features: "height" and fields of the clouds; "auto" is height, with colours and intensity where present.
+        steps: how many batches to train on. A batch is `balls` balls that fill about `batch_points` cells
+            together, or that have a fixed `radius`.
+        votes: passes that a prediction averages, each turned, mirrored and on a shifted grid.
+
+    Attributes:
+        classes_: the labels seen, sorted; the columns of `predict_proba`.
+        class_names_: a data set's names, indexed by label; None for bare clouds.
+        inputs_: the `cell`, `limits` and feature `names` in use.
+        network_: the `Network`, with the averaged weights.
+        history_: the training curves, as a DataFrame.
+    """
+
+    PRESETS, INPUTS, CLASSIFIES = presets.SCENES, Inputs, False
+
+    def __init__(
+        self,
+        architecture: str | Architecture = "nas",
+        *,
+        width: float = 1.0,
+        cell: float | None = None,
+        limits: Sequence[int] | None = None,
+        features: Features = "auto",
+        steps: int = 2000,
+        balls: int = 4,
+        batch_points: int = 16_000,
+        radius: float | None = None,
+        balance: float = 0.75,
+        rotate: bool = True,
+        mirror: str = "x",
+        stretch: float = 0.2,
+        jitter: float = 0.0,
+        field_dropout: float = 0.1,
+        field_noise: float = 0.2,
+        loss: str = "entropy+iou",
+        optimizer: str = "adamw",
+        learning_rate: float = 0.01,
+        weight_decay: float = 0.05,
+        warmup: float = 0.05,
+        average: float = 0.99,
+        dropout: float = 0.0,
+        norm_momentum: float = 0.02,
+        norm_eps: float = 1e-3,
+        freeze: bool = False,
+        mixed_precision: bool = True,
+        votes: int = 1,
+        report_every: int | None = None,
+        validate_every: int | None = None,
+        device: devices.Device = None,
+        random_state: int = 0,
+    ) -> None:
+        self.architecture, self.width = architecture, width
+        self.cell, self.limits, self.features = cell, limits, features
+        self.steps, self.balls, self.batch_points = steps, balls, batch_points
+        self.radius, self.balance = radius, balance
+        self.rotate, self.mirror, self.stretch, self.jitter = rotate, mirror, stretch, jitter
+        self.field_dropout, self.field_noise = field_dropout, field_noise
+        self.loss, self.optimizer, self.learning_rate = loss, optimizer, learning_rate
+        self.weight_decay, self.warmup, self.average = weight_decay, warmup, average
+        self.dropout, self.norm_momentum, self.norm_eps = dropout, norm_momentum, norm_eps
+        self.freeze, self.mixed_precision, self.votes = freeze, mixed_precision, votes
+        self.report_every, self.validate_every = report_every, validate_every
+        self.device, self.random_state = device, random_state
+
+    def fit(
+        self,
+        clouds: Any,
+        labels: Any = None,
+        *,
+        validation: Any = None,
+        callback: Callback | None = None,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
+        """Train from random weights.
+
+        Args:
+            labels: one array for each cloud; by default the clouds' own. -1 means unlabelled.
+            validation: labelled Clouds, or a pair (clouds, labels), to score for `history_`. They steer nothing.
+            callback: called at each report with this model, as trained so far. Returning True ends the run.
+            checkpoint: a file to write at each report, and to resume from if it exists.
+        """
+        return self._fit(clouds, labels, validation, callback, checkpoint)
+
+    def fine_tune(
+        self,
+        clouds: Any,
+        labels: Any = None,
+        *,
+        validation: Any = None,
+        callback: Callback | None = None,
+        checkpoint: PathLike | None = None,
+        **options: Any,
+    ) -> Self:
+        """A new model for the classes of `clouds`, trained from this one's weights with `options` changed, such
+        as `steps`, or `freeze=True` to train only the head. It keeps the cell, the limits and the features."""
+        tuned = self._tuned(options, ("cell", "limits", "features"))
+        return tuned._fit(clouds, labels, validation, callback, checkpoint, self)
+
+    def transform(self, clouds: Any, *, tile_points: int | None = None) -> Any:
+        """Each point's learnt float32 descriptor: what the head is given."""
+        body, scenes = self._headless(), Scenes(clouds)
+        out = [
+            body._per_point(scenes.cloud(index), scenes.name(index), lambda values: values, tile_points)
+            for index in self._each(scenes)
+        ]
+        return out[0] if scenes.single else out
+
+    def _course(self, data: Any, labels: Any, validation: Any, device: torch.device, start: Any) -> Course:
+        groups = self._group(Sampling), self._group(Augmentation), self._group(FieldNoise)
+        scenes, radii = Scenes(data, labels), self._design().radii
+        grid: dict[str, Any] = {"features": self.features, "cell": self.cell, "limits": self.limits}
+        # On the CPU, like the balls, so that every device and every process trains on the same batches.
+        inputs = start.inputs_ if start else Inputs.fit(scenes, torch.device("cpu"), levels=LEVELS, radii=radii, **grid)
+        validate = None if validation is None else _validator(validation, inputs)
+        batches = SceneBatches(scenes, inputs, radii, *groups, device=device, steps=self.steps, seed=self.random_state)
+        learnt = {"inputs_": inputs, "classes_": batches.classes, "class_names_": scenes.class_names}
+        return Course(learnt, batches, batches.checksum, validate)
+
+    def _scores(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        votes, cell = checks.whole("votes", self.votes), self.inputs_.cell
+        logits, pyramid = self._logits(points, features)
+        if votes == 1:
+            return logits, pyramid.inverse[0]
+        total, points, features = logits.softmax(1), pyramid.points[0], pyramid.pooled(features, 0)
+        random = np.random.default_rng(self.random_state)
+        # Quarter turns, mirrors and whole-cell shifts keep the finest cells, so tiles vote as the whole scene would.
+        turns = self._group(Augmentation).grid_symmetries()
+        for vote in range(1, votes):
+            shift = points.new_tensor(cell * random.integers(2 ** (LEVELS - 1), size=3))
+            axes, signs = turns[vote % len(turns)]
+            logits, moved = self._logits(points[:, axes] * points.new_tensor(signs) + shift, features)
+            total += logits.softmax(1)[moved.inverse[0]]
+        return total.log_(), pyramid.inverse[0]
+
+    def _logits(self, points: Tensor, features: Tensor) -> tuple[Tensor, Pyramid]:
+        network = self._placed(points.device)
+        pyramid = Pyramid.build(points, self.inputs_.cell, self.inputs_.limits, radii=network.architecture.radii)
+        return network(pyramid.pooled(features, 0), pyramid), pyramid
+
+    def _reach(self) -> float:
+        # Influence spreads like a random walk: next to none of it arrives from the sum of the layers' radii.
+        design = self.network_.architecture
+        hops = [design.radii[block.level] * 2**block.level for block in design.blocks()]
+        return 1.25 * math.hypot(*hops) * self.inputs_.cell
+
+    def _bytes_per_point(self) -> int:
+        blocks = self.network_.architecture.blocks()
+        widest = max(max(b.inputs * max(b.settings.expansion, 1), b.outputs) / 3**b.level for b in blocks)
+        return int(640 + 16 * widest + 16 * len(self.classes_))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"class_names": self.class_names_}
+
+    def _restore(self, state: dict[str, Any], rebuild: Callable[[dict[str, Any]], Any]) -> Self:
+        self.class_names_ = state["class_names"]
+        return super()._restore(state, rebuild)
+
+
+def _validator(validation: Any, inputs: Inputs) -> Callable[[SceneSegmenter], dict[str, float]]:
+    """Checks the validation scenes now, rather than after a tenth of the run."""
+    paired = isinstance(validation, tuple) and len(validation) == 2 and not hasattr(validation[1], "points")
+    given = validation if paired else (validation, None)
+    clouds, labels = (list(part) if isinstance(part, Iterator) else part for part in given)
+    try:
+        survey(scenes := Scenes(clouds, labels), inputs)
+        scenes.class_counts()
+    except ValueError as error:
+        raise ValueError(f"validation: {error}") from None
+
+    def validate(model: SceneSegmenter) -> dict[str, float]:
+        scores = model.evaluate(clouds, labels)
+        return {"accuracy": scores.accuracy, "miou": scores.miou}
+
+    return validate
