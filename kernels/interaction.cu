@@ -47,7 +47,7 @@ template <typename Use> __device__ inline void for_own_channels(int first_channe
 }
 
 // Without weights, `out` must start at zero.
-extern "C" __global__ void __launch_bounds__(THREADS) forward(INTERACTION_PARAMETERS, float* out) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) forward(INTERACTION_PARAMETERS, float* out) {
     const unsigned slices = (width + CHANNELS_PER_WARP - 1) / CHANNELS_PER_WARP;
     const long long query = (long long)(blockIdx.x / slices) * WARPS + threadIdx.x / WARP;
     const int first = blockIdx.x % slices * CHANNELS_PER_WARP;

@@ -61,7 +61,9 @@ def test_points_to_logits_match_the_yardstick(shared, golden):
     points = (ground(4000) * 2).numpy()
     scene, pyramid = yardstick.pyramid(points), Pyramid.build(points, 0.06, (12, 19, 26, 29, 30))
     for name in ("neighbors", "strided", "upsample"):
-        assert all((rows == scene[f"{name}/{level}"]).all() for level, rows in enumerate(getattr(pyramid, name)))
+        for level, rows in enumerate(getattr(pyramid, name)):
+            # As sets: the mean of two points is equally far from both, and SciPy breaks that tie its own way.
+            assert (rows.sort(-1).values == scene[f"{name}/{level}"].sort(-1).values).all()
     with torch.no_grad():
         expected = yardstick.logits(golden[1], scene)
         torch.testing.assert_close(trained(golden[1])(scene["features"], pyramid), expected, rtol=0, atol=1e-3)
