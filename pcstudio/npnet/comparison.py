@@ -26,7 +26,7 @@ Levels = Mapping[str, Any]
 
 LEVELS: Levels = {
     "noise": (0.02, 0.05, 0.1),
-    "thinning": (0.5, 0.75, 0.9),
+    "thinning": (0.5, 0.7, 0.9),
     "occlusion": (0.15, 0.3, 0.5),
     "rotation": (45, 90, 180),
 }
@@ -103,11 +103,15 @@ class Comparison(Bench):
         """Each method's clean rows, then its damaged ones."""
         steps = len(self.settings) * len(self.heads) * (1 + sum(map(len, self.levels.values())))
         with progress("Comparing methods", steps) as advance:
+
+            def still_working(*_: Any) -> None:
+                advance(0)
+
             for name, settings in self.settings.items():
                 rows = self._rows_of(name, settings)
                 while True:
                     # The listener must not stay in force while the caller has the row.
-                    with reporting_to(lambda *_: advance(0)):
+                    with reporting_to(still_working):
                         row = next(rows, None)
                     if row is None:
                         break
@@ -171,4 +175,4 @@ def _checked_levels(task: Task, corruptions: Levels | None) -> dict[str, list[fl
     for kind, levels in listed.items():
         for level in levels:
             check_level(kind, level)
-    return {kind: sorted({float(level) for level in levels if level}) for kind, levels in listed.items() if any(levels)}
+    return {kind: sorted({float(level) for level in levels if level}) for kind, levels in listed.items()}

@@ -8,8 +8,7 @@ import torch
 from numpy.random import Generator
 
 from pcstudio import checks
-from pcstudio.npnet.encoder import _SURFACE_SAMPLES_PER_POINT
-from pcstudio.npnet.sampling import resampled
+from pcstudio.npnet.shape_encoder import ShapeEncoder
 from pcstudio.npnet.shapes import Shapes
 
 
@@ -31,8 +30,13 @@ def corrupt(shapes: Any, kind: str, level: float, *, points: int = 1024, random_
 
 def at_most(points: int, shapes: Shapes, rows: range) -> list[np.ndarray]:
     """These shapes, sampled as an encoder would if they are meshes or have more than `points`."""
-    runs = shapes.runs(rows, torch.device("cpu"), _SURFACE_SAMPLES_PER_POINT * points)
-    return [cloud.numpy() for run in runs for cloud in resampled(run, min(points, run.shape[1]))]
+    encoder, clouds = ShapeEncoder(points=points, device="cpu"), []
+    for row in rows:
+        (cloud,) = shapes.runs([row], torch.device("cpu"))
+        if cloud.shape[1] > points or getattr(shapes.items[row], "faces", None) is not None:
+            cloud = encoder.sampled(shapes, [row])
+        clouds.append(cloud[0].numpy())
+    return clouds
 
 
 def damaged(cloud: np.ndarray, kind: str, level: float, seed: int, place: int) -> np.ndarray:

@@ -113,7 +113,7 @@ class PartInspector:
             return jaccard_score(*pair, labels=labels, average=None, zero_division=1.0)
 
         if code not in outcome.part_means:
-            members = np.flatnonzero(self.codes == code)
+            members = np.flatnonzero(self.codes == code).tolist()
             outcome.part_means[code] = np.mean([ious(member, self._parts[code]) for member in members], axis=0)
         means = np.full(len(parts), np.nan)
         means[parts.searchsorted(self._parts[code])] = outcome.part_means[code]

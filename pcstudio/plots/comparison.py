@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.lines import Line2D
+from matplotlib.projections import PolarAxes
 
 from pcstudio.plots.charts import draw_chart
-from pcstudio.plots.figure import StaticFigure
+from pcstudio.plots.figure import StaticFigure, Surface
 from pcstudio.plots.intervals import curve_with_band, faint
 from pcstudio.plots.style import GREY, label_color, matplotlib_text, plotly_text
 
@@ -28,6 +29,8 @@ MEASURES = {
     "mib_per_shape": ("Memory", "Low memory", "{:.2f} MiB", False),
     "gflops": ("GFLOPs", "Few FLOPs", "{:.3f}", False),
 }
+_RINGS: dict[str, Any] = {"range": [0, 1.04], "tickvals": [0.25, 0.5, 0.75, 1], "ticktext": ["", " 50%", "", ""]}
+_CLOSEST_TICKS = 0.18  # of an axis
 _NEEDED = ("task", "method", "head", "corruption", "level", "cv_score", "test_score", "test_low", "test_high")
 
 
@@ -37,7 +40,7 @@ def radar(table: "pd.DataFrame", *, head: str | None = None) -> StaticFigure:
     Each spoke runs from 0 to the best method's value. Costs are inverted: half the length means twice the cost.
     """
     figure = StaticFigure(5.4, 4.6)
-    draw_chart(figure, radar_chart(table, head))
+    draw_radar(figure, radar_chart(table, head))
     _legend(figure, table)
     return figure
 
@@ -83,13 +86,24 @@ def radar_chart(table: "pd.DataFrame", head: str | None = None) -> dict[str, Any
             | {"line": {"color": colors[method]}, "marker": {"color": colors[method], "size": 6}}
             | {"fillcolor": faint(colors[method], 0.1), "hovertemplate": f"{trace['name']}: %{{text}}<extra></extra>"}
         )
-    rings = {"range": [0, 1.04], "tickvals": [0.25, 0.5, 0.75, 1], "ticktext": ["", "½", "", ""], "showline": False}
+    clear = {"ticklen": 5, "tickcolor": "rgba(0,0,0,0)"}  # unseen ticks hold the names off the rim
     polar = {
-        "radialaxis": rings | {"angle": 90, "tickangle": 90, "ticks": "", "tickfont": {"color": GREY}},
-        "angularaxis": {"rotation": 90, "direction": "clockwise", "showline": False, "ticks": ""},
+        "radialaxis": _RINGS | {"angle": 90, "tickangle": 90, "ticks": "", "showline": False},
+        "angularaxis": {"rotation": 90, "direction": "clockwise", "showline": False, "ticks": "outside", **clear},
     }
     layout = {"title": {"text": "Each measure as a share of the best"}, "polar": polar, "showlegend": False}
-    return {"data": traces, "layout": layout | {"margin": {"l": 76, "r": 76, "t": 58, "b": 24}, "dragmode": False}}
+    return {"data": traces, "layout": layout | {"margin": {"l": 84, "r": 84, "t": 58, "b": 24}, "dragmode": False}}
+
+
+def draw_radar(figure: Surface, chart: dict[str, Any]) -> None:
+    """`radar_chart` in matplotlib, turned as plotly turns it and with the spokes' names clear of the lines."""
+    draw_chart(figure, chart)
+    if isinstance(axes := figure.axes[-1], PolarAxes):
+        axes.set(theta_offset=np.pi / 2, theta_direction=-1, rlim=(0, 1.04), rlabel_position=0)
+        axes.set_rgrids(_RINGS["tickvals"], _RINGS["ticktext"], color=GREY)
+        axes.tick_params("x", pad=0)
+        for angle, label in zip(axes.get_xticks(), axes.get_xticklabels(), strict=True):
+            label.set_horizontalalignment(("center", "left", "right")[int(np.sign(np.sin(angle).round(3)))])
 
 
 def robustness_chart(table: "pd.DataFrame", kind: str, head: str | None = None) -> dict[str, Any]:
@@ -100,7 +114,10 @@ def robustness_chart(table: "pd.DataFrame", kind: str, head: str | None = None) 
         curve_with_band(method, colors[method], *curve[["level", "test_score", "test_low", "test_high"]].T.to_numpy())
         for method, curve in own.groupby("method", sort=False)
     ]
-    (term, form), levels = LEVEL_TERMS[kind], own["level"].unique().tolist()
+    (term, form), levels = LEVEL_TERMS[kind], [0.0]
+    for level in own["level"].unique().tolist():
+        if level - levels[-1] > _CLOSEST_TICKS * own["level"].max():
+            levels.append(level)
     ticks = {"tickvals": levels, "ticktext": [form.format(level) for level in levels], "tickangle": 0}
     layout = {
         "title": {"text": kind.capitalize()},

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pcstudio.plots.intervals import faint
 from pcstudio.plots.style import ACCENT, GREY, PALETTE, label_color, plotly_text, rgb
 
 _IOU_AXIS = {"tickformat": ".0%", "range": [0, 1.04]}
@@ -43,12 +44,14 @@ def shape_chart(
     for code in np.unique(codes):
         heights[codes == code] += 0.56 * ((0.5 + _JITTER * np.arange((codes == code).sum())) % 1 - 0.5)
     dots = {"x": ious, "y": heights, "customdata": rows, "mode": "markers", "name": "a test shape; click to see it"}
-    dots["marker"] = {"color": PALETTE[0], "size": 8 if len(rows) < 300 else 5, "opacity": 0.6}
+    dots["marker"] = {"color": PALETTE[0], "size": 8 if len(rows) < 300 else 5, "opacity": 0.8}
     dots["hovertemplate"] = "shape %{customdata}: %{x:.1%}<extra></extra>"
     ring = {"x": ious[[place]], "y": heights[[place]], "mode": "markers", "name": "on view", "hoverinfo": "skip"}
     ring["marker"] = {"color": ACCENT, "size": 14, "symbol": "circle-open", "line": {"width": 2}}
     axes = {"xaxis": _IOU_AXIS | {"range": [-0.02, 1.04]}, "yaxis": _rows([plotly_text(name) for name in names])}
-    return {"data": [dots, ring], "layout": {"title": {"text": "IoU of each shape"}, **axes}}
+    rule = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "line": {"color": faint(GREY, 0.45), "width": 1}}
+    rules = [rule | {"y0": code + 0.5, "y1": code + 0.5} for code in range(len(names) - 1)]
+    return {"data": [dots, ring], "layout": {"title": {"text": "IoU of each shape"}, **axes, "shapes": rules}}
 
 
 def _rows(labels: Sequence[str]) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import copy
 import html
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import ipywidgets
 import numpy as np
 import traitlets
 
-from pcstudio.plots.comparison import LEVEL_TERMS, MEASURES, profile, radar_chart, robustness_chart
+from pcstudio.plots.comparison import LEVEL_TERMS, MEASURES, draw_radar, profile, radar_chart, robustness_chart
 from pcstudio.plots.figure import Surface
 from pcstudio.plots.style import INK, label_color, matplotlib_text
 from pcstudio.progress import progress
@@ -31,6 +32,7 @@ _CAPTION = (
     "Time and memory are the encoder's for one shape, measured on this machine."
 )
 _ARGUMENTS = ("corruptions", "task", "device", "cache", "random_state")
+_REDRAW_SECONDS = 0.3
 
 
 class MethodComparison(Studio):
@@ -72,7 +74,7 @@ class MethodComparison(Studio):
 
     def _build(self, kinds: list[str]) -> None:
         self.scoreboard, self.text, self.viewer = Scoreboard(), Text(), Viewer(height=140, linked=True)
-        self.charts = {"radar": Chart(BLANK, height=340)} | {kind: Chart(BLANK, height=240) for kind in kinds}
+        self.charts = {"radar": _Radar(BLANK, height=340), **{kind: Chart(BLANK, height=240) for kind in kinds}}
         radar, *curves = self.charts.values()
         for chart in curves:
             chart.layout.flex = "1 1 200px"
@@ -90,13 +92,12 @@ class MethodComparison(Studio):
         self._comparison = comparison
         if self._shape_slider:
             self._shape_slider.stops = index_stops(len(comparison.test))
-        self.run(comparison.rows, self._received)
+        self.run(partial(_in_batches, comparison), self._received)
         self._show_shape()
 
-    def _received(self, row: dict[str, Any]) -> None:
-        self._measured.append(row)
-        if row["head"] == self.head:
-            self._draw()
+    def _received(self, rows: list[dict[str, Any]]) -> None:
+        self._measured += rows
+        self._draw()
 
     def _draw(self, _: Any = None) -> None:
         table, head = self.table, self.head
@@ -123,6 +124,11 @@ class MethodComparison(Studio):
         titles = [form.format(level) if level else "clean" for level in clouds]
         self.viewer.update([clouds[0]] * len(clouds))  # so that all are drawn at the clean shape's place and scale
         self.viewer.update(list(clouds.values()), color=label_color(7), titles=titles, refit=False)
+
+
+class _Radar(Chart):
+    def draw_picture(self, figure: Surface) -> None:
+        draw_radar(figure, self.figure)
 
 
 class Scoreboard(Pictured, ipywidgets.HTML):
@@ -158,6 +164,17 @@ class Scoreboard(Pictured, ipywidgets.HTML):
             figure.text(0.01, height, matplotlib_text(row[0]), fontsize=9, fontweight="bold", color=ink)
             for place, cell in enumerate(row[1:], 1):
                 figure.text(0.18 + 0.8 * place / (len(row) - 1), height, cell, ha="right", fontsize=9, color=INK)
+
+
+def _in_batches(comparison: "Comparison") -> Iterator[list[dict[str, Any]]]:
+    """Rows from disk come all at once, and drawing each in turn would hold up the kernel."""
+    rows, sent = [], time.monotonic()
+    for row in comparison.rows():
+        rows.append(row)
+        if row["head"] == comparison.heads[-1] and time.monotonic() - sent > _REDRAW_SECONDS:
+            yield rows
+            rows, sent = [], time.monotonic()
+    yield rows
 
 
 def _comparison(*arguments: Any, **options: Any) -> "Comparison":

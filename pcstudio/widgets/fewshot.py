@@ -91,7 +91,7 @@ class FewShotLab(Studio):
         self.charts = {name: Chart(BLANK, height=290) for name in ("shots", "episodes")}
         self.charts["shots"].layout.flex = "1.3 1 340px"
         self.charts["shots"].on_pick(self._setting_picked)
-        self.charts["episodes"].on_pick(lambda trace, point: trace or setattr(self, "episode", point))
+        self.charts["episodes"].on_pick(self._episode_picked)
         controls = [way, shot, self.choice("head", "Head"), *rest]
         self.arrange(controls, [self.tiles], list(self.charts.values()), [self.text], [self.viewer])
         self._heading.value += f"<style>{source('comparing.css')}</style>"
@@ -150,10 +150,15 @@ class FewShotLab(Studio):
             color=[label_color(number) for number in lesson.classes[:_MOST_PANELS]] * len(rows),
             titles=[*titles[:_MOST_PANELS], *[""] * (rows.size - rows.shape[1])],
         )
+        which = "its" if rows.size == way * shot else f"{rows.size} of its"
         self.text.text = (
-            f"Episode {episode}: {rows.size} of its {way * shot:,} examples, "
+            f"Episode {episode}: {which} {way * shot:,} examples, "
             "and the share of each class's queries that were named rightly."
         )
+
+    def _episode_picked(self, trace: int, point: int) -> None:
+        if trace == 0:
+            self.episode = point
 
     def _setting_picked(self, trace: int, point: int) -> None:
         line = self.charts["shots"].figure["data"][trace]

@@ -121,7 +121,7 @@ class PartExplorer(Studio):
         if self.shape is None:
             self.shape = result["shape"]  # and is drawn when that comes round
             return
-        self._shape_slider.stops = parts.rows[index_stops(len(parts.rows))].tolist()
+        self._shape_slider.stops = parts.rows[np.array(index_stops(len(parts.rows)))].tolist()
         true, scores, ranking = view["true"], outcome.scores, result["ranking"]
         verdict = "inferred rightly" if result["category"] == true else f"inferred; really {true}"
         place = f"number {ranking.index(self.shape) + 1:,} of {len(ranking):,}, {_ORDERS[self.order]}"
