@@ -80,6 +80,7 @@ class BankExplorer(Studio):
         self.charts = {name: Chart(BLANK, height=340) for name in ("map", "confusion", "gamma")}
         for chart, share in zip(self.charts.values(), (1.7, 1.35, 1), strict=True):
             chart.layout.flex = f"{share} 1 {160 * share:.0f}px"
+        self.charts["map"].delay = 250  # its many dots would hold up the scores during a drag
         self.charts["map"].on_pick(self._dot_picked)
         self.charts["confusion"].on_pick(self._cell_picked)
         self.charts["gamma"].on_pick(lambda _, point: setattr(self, "gamma", self._gamma_slider.stops[point]))
@@ -122,7 +123,7 @@ class BankExplorer(Studio):
             (f"{outcome.cv_score:.1%}", "choose γ by this"),
             (f"{outcome.test_score:.1%}", f"95% interval: {100 * low:.1f} to {100 * high:.1f}"),
             (f"{bank.chosen_gamma:,.10g}", "least left-out squared error"),
-            (f"{ballot.votes[called]:.0%} {bank.names[called]}", _verdict(bank, ballot, true, called)),
+            (f"{ballot.votes[called]:.0%} {bank.names[called]}", _verdict(ballot, true, called)),
             (f"{ballot.voters:,.1f}", f"of {len(bank.train):,} in the bank"),
         ]
         self.tiles.show([(title, *rest) for title, rest in zip(_TILES, figures_and_notes, strict=True)])
@@ -195,5 +196,5 @@ def _view(bank: "BankInspector", gamma: float, shape: int, projection: str) -> t
     return gamma, shape, outcome, ballot, figures
 
 
-def _verdict(bank: "BankInspector", ballot: "Ballot", true: int, called: int) -> str:
-    return "right" if true == called else f"wrong: {bank.names[true]} gets {ballot.votes[true]:.0%}"
+def _verdict(ballot: "Ballot", true: int, called: int) -> str:
+    return "right" if true == called else f"wrong: its class gets {ballot.votes[true]:.0%}"

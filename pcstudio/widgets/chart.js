@@ -5,7 +5,7 @@ function render({ model, el }) {
   el.classList.add("pcs-chart");
   el.append(plot);
   const ready = library(model);
-  let [Plotly, frame, drawn, listening] = [null, 0, "", false];
+  let [Plotly, frame, calm, drawn, listening] = [null, 0, 0, "", false];
 
   async function draw() {
     Plotly = await ready;
@@ -29,13 +29,18 @@ function render({ model, el }) {
     frame ||= requestAnimationFrame(draw);
   };
 
-  model.on("change:_json", redraw);
+  model.on("change:_json", () => {
+    clearTimeout(calm);
+    if (model.get("delay")) calm = setTimeout(redraw, model.get("delay"));
+    else redraw();
+  });
   model.on("change:height", redraw);
   const sizes = new ResizeObserver(redraw);
   sizes.observe(el);
   redraw();
   return () => {
     sizes.disconnect();
+    clearTimeout(calm);
     cancelAnimationFrame(frame);
     Plotly?.purge(plot);
   };

@@ -27,6 +27,7 @@ class Chart(Pictured, PlotlyLoader):
     _css = source("studio.css")
 
     height = traitlets.Int(300, min=50).tag(sync=True)
+    delay = traitlets.Int(0, help="Milliseconds of calm that a heavy chart waits for before it redraws.").tag(sync=True)
     picked: Any = traitlets.Any(None, help="(trace, point) of the last click; a heat map's point is (row, column).")
     _json = traitlets.Unicode().tag(sync=True)
 
