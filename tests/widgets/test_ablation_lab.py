@@ -96,7 +96,7 @@ def test_sweeps_draw_a_curve_whose_points_lead_back(data):
     assert len(lab.table) == 8 and lab.axis == "stages"
     curve = lab.charts["mib_per_shape"].figure["data"][0]
     assert curve["x"] == [1, 2, 3, 4, 5, 6]
-    lab.charts["mib_per_shape"]._received(None, {"trace": 0, "point": 3}, None)
+    lab.charts["mib_per_shape"]._clicked(None, {"trace": 0, "point": 3}, None)
     assert lab.wait().stages == 4
     assert pcs.plots.stage_depth(lab.table).axes[0].lines and lab.picture()._repr_png_()
     with pytest.raises(ValueError, match="not 'depth'"):
