@@ -68,13 +68,9 @@ def rotation(folder: Path) -> None:
         "any": Rotation.from_quat(random.normal(size=(len(everything), 4))),
     }
     for name, turn in turns.items():
-        for option in (name, None):
-            known, asked = np.split(
-                ShapeEncoder(rotation=option).transform(everything @ turn.as_matrix()), [len(train)]
-            )
-            model = ShapeClassifier("precomputed").fit(known, train.labels)
-            accuracy = model.score(asked, test.labels)
-            print(f"turned {name}, rotation={option!r}: left out {model.cv_score_:.1%}, test {accuracy:.1%}")
+        known, asked = np.split(ShapeEncoder(rotation=name).transform(everything @ turn.as_matrix()), [len(train)])
+        model = ShapeClassifier("precomputed").fit(known, train.labels)
+        print(f"rotation={name!r}: left out {model.cv_score_:.1%}, test {model.score(asked, test.labels):.1%}")
 
 
 def parts(folder: Path) -> None:

@@ -7,27 +7,19 @@ independent yardstick. Each baseline gets its best of several batch sizes, and e
 """
 
 import argparse
-import importlib.util
-import os
-import platform
-import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import llvmlite.binding
 import torch
+from timing import DEVICE, ON_GPU, best_seconds, hardware, load_yardstick
 from torch import Tensor
 
 import pcstudio as pcs
-from pcstudio import devices
 from pcstudio.npnet import PartSegmenter, PointEncoder, ShapeEncoder
 from pcstudio.npnet.shapes import Shapes
 
-DEVICE = devices.resolve(None)
-ON_GPU = DEVICE.type == "cuda"
 BATCH = 4096 if ON_GPU else 128
-BASELINE_BATCHES = (32, 128) if ON_GPU else (1, 4)
+BASELINE_BATCHES = (32, 128) if ON_GPU else (1, 3)
 OTHER_SETTINGS: list[dict[str, Any]] = [
     {"dim": 9},
     {"dim": 72},
@@ -40,25 +32,8 @@ OTHER_SETTINGS: list[dict[str, Any]] = [
 Work = Callable[[Tensor], object]
 
 
-def load_yardstick() -> Any:
-    path = Path(os.environ.get("PCSTUDIO_SHARED", Path(__file__).parents[2] / "shared")) / "yardstick" / "npnet.py"
-    spec = importlib.util.spec_from_file_location("yardstick", path)
-    if not path.exists() or spec is None or spec.loader is None:
-        return None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def seconds_per_shape(work: Work, shapes: Tensor, repeats: int = 3) -> float:
-    best = float("inf")
-    for _ in range(1 + repeats):  # the first also compiles
-        start = time.perf_counter()
-        work(shapes)
-        if ON_GPU:
-            torch.cuda.synchronize()
-        best = min(best, time.perf_counter() - start)
-    return best / len(shapes)
+def seconds_per_shape(work: Work, shapes: Tensor, runs: int = 4) -> float:
+    return best_seconds(lambda: work(shapes), runs) / len(shapes)
 
 
 def compare(name: str, work: Work, yardstick: Work | None, shapes: Tensor) -> float:
@@ -77,9 +52,8 @@ def compare(name: str, work: Work, yardstick: Work | None, shapes: Tensor) -> fl
 
 
 def main(quick: bool) -> None:
-    yardstick, threads = load_yardstick(), torch.get_num_threads()
-    processor = f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}, {os.cpu_count()} cores"
-    print(f"{torch.cuda.get_device_name(DEVICE) if ON_GPU else processor}; torch {torch.__version__}; times per shape")
+    yardstick, threads = load_yardstick("npnet"), torch.get_num_threads()
+    print(f"{hardware()}; times per shape")
     data = pcs.datasets.load("procedural", points=4096)[0]
     rows = torch.randperm(len(data), generator=torch.Generator().manual_seed(0)).repeat(BATCH)[:BATCH]
     pool = torch.as_tensor(data.points)[rows].to(DEVICE)
