@@ -121,9 +121,9 @@ class PartInspector:
 
     def part_name(self, part: int, place: int) -> str:
         """Without the name of the shape's own category in front."""
-        if part >= len(self.test.part_names):
-            return f"part {part}"
-        return self.test.part_names[part].removeprefix(f"{self.names[self.codes[place]]} ")
+        name = self.test.part_names[part] if part < len(self.test.part_names) else str(part)
+        name = name.removeprefix(f"{self.names[self.codes[place]]} ")
+        return f"part {name}" if name.isdigit() else name
 
     def _shapes(self, rows: np.ndarray) -> Any:
         return take(self.test.shapes.items, rows)
