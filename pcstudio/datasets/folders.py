@@ -60,6 +60,16 @@ def load_folder(
     return divide(whole, mask)
 
 
+def load_scene(path: Path, *, up: str = "z", columns: Columns = None, unlabelled: int | Sequence[int] = ()) -> SceneSet:
+    """One labelled file as a set of one scene, with its classes as they would be in its folder."""
+    ignored = np.ravel([unlabelled])
+    used = np.setdiff1d(parse_files(_summarise, [path], columns=columns)[0]["labels"], ignored)
+    names = _class_table(path, used, _listed_names(path.parent, [path]), ignored)
+    class_ids = np.array(list(names))
+    reader = partial(_read_scene, path, class_ids, up, columns)
+    return SceneSet([reader], list(names.values()), ids=[path.name], class_ids=class_ids, name=path.stem)
+
+
 def _kind(folder: Path, items: list[Item], columns: Columns) -> str:
     examples = {item.category: item.path for item in items if item.category}
     if len(examples) < 2:
