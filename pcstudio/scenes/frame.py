@@ -18,13 +18,16 @@ def centred(points: Tensor, cell: float) -> Tensor:
     return (points - (median - _ORIGIN_SHIFT * cell)).float()
 
 
-def ground_level(points: Tensor, cell: float) -> Tensor:
+def columns_of(points: Tensor, cell: float) -> ops.Subsample:
+    """The upright columns that hold the points."""
+    return ops.grid_subsample(torch.nn.functional.pad(points[:, :2], (0, 1)), _COLUMN * cell)
+
+
+def ground_level(points: Tensor, columns: ops.Subsample, cell: float) -> Tensor:
     """The z of the ground under each point: the lower quartile of the bottoms of the columns around its own.
 
     That follows slopes, and passes under cars and furniture and over reflections beneath the road.
     """
-    width = _COLUMN * cell
-    columns = ops.grid_subsample(torch.nn.functional.pad(points[:, :2], (0, 1)), width)
     own = columns.inverse.long()
     steps = (points[:, 2] * (_STEPS_PER_CELL / cell)).clamp_(-(2**30), 2**30).long()
     by_column = steps.add_(2**31).add_(own, alpha=2**32).sort().values
@@ -32,6 +35,6 @@ def ground_level(points: Tensor, cell: float) -> Tensor:
     bottoms = by_column[starts[:-1] + starts.diff() // 20]  # a twentieth of the points may be noise
     bottoms = ((bottoms & (2**32 - 1)) - 2**31) * (cell / _STEPS_PER_CELL)
 
-    near = ops.radius_neighbors(columns.points, columns.points, 4 * width, _COLUMNS_AROUND).indices
+    near = ops.radius_neighbors(columns.points, columns.points, 4 * _COLUMN * cell, _COLUMNS_AROUND).indices
     around = bottoms[near].masked_fill_(near < 0, torch.inf).sort(1).values
     return around.gather(1, (near >= 0).sum(1, keepdim=True) // 4)[:, 0][own]

@@ -92,7 +92,17 @@ class Inputs:
         points, columns = _columns(cloud, name, self.cell, self.names, self.widths, device)
         mean, spread = points.new_tensor([(0, *self.mean), (1, *self.spread)])
         features = torch.cat([points.new_ones(len(points), 1), *columns], 1)
-        return points, features.sub_(mean).div_(spread).clamp_(-_LARGEST, _LARGEST)
+        features.sub_(mean).div_(spread).clamp_(-_LARGEST, _LARGEST)
+        for field in self.names:
+            own = features[:: 1 + len(points) // _ROWS_MEASURED, self.columns(field)]
+            if field not in ("height", "colors") and (own.abs() == _LARGEST).float().mean() > 0.5:
+                first = self.columns(field).start - 1
+                raise ValueError(
+                    f"field {field!r} of {name} is on another scale than in training: it lies around "
+                    f"{np.median(cloud.fields[field]):.3g}, not {self.mean[first]:.3g} ± {self.spread[first]:.3g}. "
+                    "Rescale it, or fit without it by naming the features"
+                )
+        return points, features
 
     def record(self) -> dict[str, Any]:
         return asdict(self)
@@ -130,8 +140,10 @@ def _columns(
             f"features={[field for field in names if field not in missing]}"
         )
     points = frame.centred(_points(cloud, name, device), cell)
+    upright = frame.columns_of(points, cell)
+    spacing.check_units(points, len(upright.points), cell, name)
     columns = [
-        (points[:, 2] - frame.ground_level(points, cell))[:, None]
+        (points[:, 2] - frame.ground_level(points, upright, cell))[:, None]
         if field == "height"
         else _field(cloud.fields[field], field, name, device)
         for field in names

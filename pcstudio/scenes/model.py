@@ -13,9 +13,7 @@ from pcstudio.estimator import Estimator
 from pcstudio.progress import progress
 from pcstudio.scenes.clouds import Scenes
 from pcstudio.scenes.inputs import Inputs
-from pcstudio.scenes.tiling import over_scene
-
-_TILE_BYTES = 3 << 29
+from pcstudio.scenes.tiling import CellModel, over_scene, tile_size
 
 
 class SceneModel(Estimator):
@@ -71,9 +69,6 @@ class SceneModel(Estimator):
         """The working memory of `_scores`, which sets the size of a tile."""
         return 2048
 
-    def _tile_points(self, given: int | None = None) -> int:
-        return _TILE_BYTES // self._bytes_per_point() if given is None else checks.whole("tile_points", given)
-
     def _each(self, scenes: Scenes) -> Iterator[int]:
         self._require_fitted("inputs_")
         if len(scenes) == 1:  # a bar of one step says nothing, and costs as much as a scan on a GPU
@@ -89,13 +84,20 @@ class SceneModel(Estimator):
 
     @torch.no_grad()
     def _per_point(
-        self, cloud: Cloud, name: str, finish: Callable[[Tensor], Tensor], tile_points: int | None
+        self,
+        cloud: Cloud,
+        name: str,
+        finish: Callable[[Tensor], Tensor],
+        tile_points: int | None,
+        instead: CellModel | None = None,
     ) -> np.ndarray:
+        """`finish` of each point's scores, or of what `instead` gives in their place."""
+
         def model(points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-            scores, cells = self._scores(points, features)
+            scores, cells = (instead or self._scores)(points, features)
             return finish(scores), cells
 
-        most = self._tile_points(tile_points)
+        most = tile_size(self._bytes_per_point()) if tile_points is None else checks.whole("tile_points", tile_points)
         points, features = self.inputs_.tensors(cloud, name, devices.resolve(self.device))
         values, cells = over_scene(model, points, features, cell=self.inputs_.cell, reach=self._reach(), most=most)
         return values[cells].cpu().numpy()

@@ -14,6 +14,7 @@ _NEIGHBORS = 16
 _QUERIES = 4096
 _MOST_CELLS_ACROSS = 100
 _MOST_NEIGHBORS = 64
+_FEWEST_TO_JUDGE, _OTHER_UNITS = 1000, 80  # points; and a ratio of cells that no change of sensor explains
 
 
 def suited_cell(points: Tensor) -> float:
@@ -24,12 +25,29 @@ def suited_cell(points: Tensor) -> float:
     """
     generator = torch.Generator().manual_seed(0)
     sample = points[torch.randperm(len(points), generator=generator)[:MOST_POINTS].to(points.device)]
-    distinct = sample.unique(dim=0)
+    # Equal points have equal projections, and one sort of those is ten times as quick as a sort of rows.
+    along, order = (sample.double() * sample.new_tensor([1, math.e, math.pi])).sum(1).sort()
+    distinct = sample[order[along.diff(prepend=along[:1] - math.inf) > 0]]
     queries = distinct[:: 1 + len(distinct) // _QUERIES]
     radius = ops.knn(queries, distinct, _NEIGHBORS).distances[:, -1].median().item()
     spacing = radius / 2.5 * math.sqrt(len(sample) / len(points))  # points lie on surfaces
     low, high = (distinct.quantile(share, dim=0, interpolation="nearest") for share in (0.05, 0.95))
     return max(spacing, (high - low).min().item() / _MOST_CELLS_ACROSS)
+
+
+def check_units(points: Tensor, columns: int, cell: float, name: str) -> None:
+    """Refuse a scene whose points would each be alone in the pyramid, or all in one cell.
+
+    Only a scene whose count of upright `columns` is extreme is measured, so the usual case costs nothing.
+    """
+    if len(points) < _FEWEST_TO_JUDGE or 4 < columns < len(points) / 2:
+        return
+    suited = suited_cell(points)
+    if suited and not 1 / _OTHER_UNITS < suited / cell < _OTHER_UNITS:
+        raise ValueError(
+            f"{name} suits a cell of about {suited:.2g}, but the model's is {cell:g}: is it in other units? Scale its "
+            "points to the units of the training scenes, or fit with cell=None on scenes like it"
+        )
 
 
 def suited_limits(

@@ -12,12 +12,18 @@ from pcstudio.scenes.pyramid import Pyramid
 # From points and their features to a row of values for each grid cell, and each point's cell.
 CellModel = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
+_TILE_BYTES = 3 << 29
 _USEFUL_CUT = 0.85  # a cut must leave both sides smaller than this share of the tile
 
 
 class Tile(NamedTuple):
     rows: Tensor  # of the scene, in rising order
     core: Tensor  # a mask of those that this tile answers for; the others are its margin
+
+
+def tile_size(bytes_per_point: int) -> int:
+    """The points that a model with this much working memory may take at once."""
+    return _TILE_BYTES // bytes_per_point
 
 
 def over_scene(
