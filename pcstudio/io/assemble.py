@@ -1,6 +1,7 @@
 """Build a Cloud from a file's named columns. Every reader ends here."""
 
 import re
+import warnings
 from collections.abc import Iterable
 
 import numpy as np
@@ -87,7 +88,12 @@ def _take_vectors(columns: Columns, role: str) -> np.ndarray | None:
 
 def _take_colors(columns: Columns) -> np.ndarray | None:
     if (colors := _take_vectors(columns, "colors")) is not None:
-        return as_bytes(colors)
+        try:
+            return as_bytes(colors)
+        except ValueError as error:  # standardised for a network, say
+            columns[name := unused("raw_colors", columns)] = colors
+            warnings.warn(f"{error}, so they are kept unchanged as the field {name!r}", stacklevel=5)
+            return None
     for name, *others in candidates("colors", columns):
         values = columns[name]
         if others or values.dtype.kind not in "fiu":

@@ -31,6 +31,7 @@ class Body(io.TextIOBase):
         self.damaged: list[int] = []
         self.separators = 0
         self._stream = stream
+        self._tidy = layout.tidy
         self._numbers_only = numbers_only
         self._separator = layout.dialect.separator
         self._lines_read = layout.start
@@ -45,7 +46,7 @@ class Body(io.TextIOBase):
         block = self._stream.read(_BLOCK) + self._stream.readline()
         if not block:
             return ""
-        block = self._emptied("\n" + block.removesuffix("\n") + "\n")[1:].replace("\u2212", "-")
+        block = self._emptied("\n" + self._tidy(block.removesuffix("\n") + "\n"))[1:]
         if self._numbers_only and (not block.isascii() or "\\" in block or _has_controls(block)):
             block = _DAMAGED_LINE.sub(self._dropped, block)
         self._lines_read += block.count("\n")

@@ -13,6 +13,7 @@ _BY_SUFFIX = {".xyzn": _NORMALS, ".xyzrgb": _COLORS}
 _CLASSES = 64  # labels are taken to lie below this, and intensities and colours to reach it
 _MOST_GUESSED = 32  # a wider table holds descriptors, some of which would pass for colours
 _SAMPLE_ROWS = 100_000
+_SHORT = 16
 HINT = 'name them with columns=, as in columns="x y z intensity red green blue"'
 
 
@@ -31,6 +32,11 @@ def name_columns(
     return [(name, values) for name, values in zip(names, columns, strict=True) if name != "_"]
 
 
+def channels_first(rows: int, columns: int) -> bool:
+    """Whether a table has a point to each column, as networks take them and `savetxt(path, (x, y, z))` writes them."""
+    return 3 <= rows <= 10 and columns > 16
+
+
 def _guess(columns: Sequence[np.ndarray], suffix: str) -> dict[int, str]:
     numeric = [i for i, values in enumerate(columns) if values.dtype.kind in "fiu"]
     if len(numeric) < 3:
@@ -46,14 +52,16 @@ def _guess(columns: Sequence[np.ndarray], suffix: str) -> dict[int, str]:
         placed = placed[np.unique(np.random.default_rng(0).integers(len(placed), size=_SAMPLE_ROWS))]
     sample = {i: columns[i][placed].astype(np.float64) for i in numeric}
     if _numbers_the_rows(*(sample[i] for i in numeric[:4])):
-        raise ValueError(f"its first column could be x or the points' numbers; {HINT}")
+        raise ValueError(f"its first column could be x or the points' numbers or labels; {HINT}")
     with np.errstate(all="ignore"):
         return found | _guess_extras({i: sample[i] for i in numeric[3:]}, suffix)
 
 
 def _numbers_the_rows(first: np.ndarray, *others: np.ndarray) -> bool:
-    rising = len(first) > 2 and is_whole(first) and bool((np.diff(first) > 0).all())
-    return rising and not any(is_whole(values) for values in others)
+    """Whole numbers before three columns of fractions. In a short table that may be chance, unless they rise."""
+    if len(first) < 3 or not is_whole(first) or any(is_whole(values) for values in others):
+        return False
+    return bool((np.diff(first) > 0).all() or (len(first) > _SHORT and np.ptp(first) > 0))
 
 
 def _guess_extras(left: dict[int, np.ndarray], suffix: str) -> dict[int, str]:
@@ -70,8 +78,8 @@ def _guess_extras(left: dict[int, np.ndarray], suffix: str) -> dict[int, str]:
     first, last = min(left), max(left)
     if suffix in _BY_SUFFIX and first in triples():
         claim(first, *_BY_SUFFIX[suffix])
-    elif suffix == ".pts" and len(left) in (1, 4, 7) and not _are_normals(triples().get(first)):
-        claim(first, "intensity")  # Leica's order
+    elif suffix == ".pts" and len(left) in (1, 4, 7) and _opens_with_intensity(triples(), first):
+        claim(first, "intensity")
     if "nx" not in found.values() and (starts := [i for i, triple in triples().items() if _are_normals(triple)]):
         claim(starts[0], *_NORMALS)
 
@@ -100,6 +108,12 @@ def _guess_extras(left: dict[int, np.ndarray], suffix: str) -> dict[int, str]:
     return found
 
 
+def _opens_with_intensity(triples: dict[int, np.ndarray], first: int) -> bool:
+    """Leica's order, unless the values show that normals or colours come first."""
+    colors = [start for start in (first, first + 1) if start in triples and _are_colors(triples[start])]
+    return colors != [first] and not _are_normals(triples.get(first))
+
+
 def _are_normals(triple: np.ndarray | None) -> bool:
     """Unit length, but for the few that an estimator gave up on."""
     if triple is None:
@@ -122,7 +136,7 @@ def _are_colors(triple: np.ndarray) -> bool:
         return bool(highs.min() > 255 and highs.max() <= 65535)
     # A column of small counts beside large values is a return number or a class, not a colour channel.
     counts = (highs < 16) & (highs > triple.min(axis=1))
-    return bool(highs.max() >= 16 and not (counts.any() and highs.max() >= _CLASSES and triple.shape[1] > 16))
+    return bool(highs.max() >= 16 and not (counts.any() and highs.max() >= _CLASSES and triple.shape[1] > _SHORT))
 
 
 def _could_be_labels(values: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from copy import copy
 from importlib import import_module
 from pathlib import Path
 
@@ -67,16 +68,16 @@ def read(path: PathLike, *, columns: Sequence[str] | str | None = None) -> Cloud
 def write(path: PathLike, cloud: Cloud) -> None:
     """Write a cloud as PLY, LAS, LAZ, NPZ or CSV, or its labels as a KITTI `.label`, by the suffix of `path`.
 
+    A cloud read from LAS keeps its coordinate reference system in LAS and LAZ.
     Values that the format cannot hold raise ValueError. An existing file is replaced only by a finished one.
     """
     suffix = Path(path).suffix.lower()
     try:
         if suffix not in _WRITERS:
             raise ValueError(f"the suffix must be one of {', '.join(_WRITERS)}")
-        if not isinstance(cloud, Cloud):
-            cloud = Cloud(cloud)
+        cloud = copy(cloud) if isinstance(cloud, Cloud) else Cloud(cloud)
         # Built again, because its arrays may have been replaced since it was checked.
-        cloud = Cloud(cloud.points, cloud.labels, cloud.faces, cloud.fields, dropped=cloud.dropped)
+        Cloud.__init__(cloud, cloud.points, cloud.labels, cloud.faces, cloud.fields, dropped=cloud.dropped)
         options = {"compress": True} if suffix == ".laz" else {}
         with replacing(path) as scratch:
             import_module(f"pcstudio.io.{_WRITERS[suffix]}").write(scratch, cloud, **options)

@@ -12,6 +12,8 @@ from pcstudio.io.columns import name_columns
 _KITTI = ("x", "y", "z", "intensity")
 _NUSCENES = (*_KITTI, "ring")
 _FARTHEST = 1e8
+_OTHER_STEPS = {3: 9, 5: 5, 6: 6, 7: 7}  # all above four, so that a steady rise does not favour them
+_FEWEST_VALUES, _SAMPLE_VALUES = 400, 20_000
 
 
 def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
@@ -64,8 +66,23 @@ def _check_is_scan(data: bytes, table: np.ndarray) -> None:
         wild = np.count_nonzero((sizes > _FARTHEST) & np.isfinite(sizes)) > table.size / 100
         # Rows of three or six values put coordinates, which have either sign, where intensity should be.
         shifted = table.size % 3 == 0 and np.count_nonzero(table[:, 3] < 0) > len(table) / 10
-    if wild or shifted or (data[:4096].isascii() and b"\0" not in data[:4096] and b"\n" in data[:4096]):
+    if (
+        wild
+        or shifted
+        or _has_other_period(table.reshape(-1))
+        or (data[:4096].isascii() and b"\0" not in data[:4096] and b"\n" in data[:4096])
+    ):
         raise ValueError("its values are not a KITTI scan's float32 x, y, z and intensity; columns= names other rows")
+
+
+def _has_other_period(values: np.ndarray) -> bool:
+    """Values of one column resemble each other, so in rows of 3, 5, 6 or 7 a step of four is not the smoothest."""
+    steps = [step for width, step in _OTHER_STEPS.items() if len(values) % width == 0]
+    sample = np.nan_to_num(values[:_SAMPLE_VALUES], posinf=0, neginf=0).astype(np.float64)
+    if len(sample) < _FEWEST_VALUES or not steps:
+        return False
+    own, *others = (np.abs(sample[step:] - sample[:-step]).mean() for step in (4, *steps))
+    return bool(min(others) < 0.75 * own)
 
 
 def _label_file(scan: Path) -> Path | None:

@@ -13,6 +13,7 @@ import numpy as np
 from pcstudio.cloud import Cloud
 from pcstudio.io.assemble import Columns, assemble
 from pcstudio.io.flatten import converted_exactly, exactly_as, flatten, warn_of_faces
+from pcstudio.io.georeference import Survey, georeference_of, header_for
 from pcstudio.io.rows import check_count
 
 _BYTES_PER_READ = 1 << 24
@@ -40,6 +41,7 @@ def read(path: Path) -> Cloud:
                 # The parallel reader sets aside a whole chunk at once, whatever size the file claims for it.
                 small = _largest_chunk(stream, header, size) * header.point_format.size < _MAX_PARALLEL_CHUNK
                 backend = laspy.LazBackend.LazrsParallel if small else laspy.LazBackend.Lazrs
+            georeference = georeference_of(header, stream, size)
         with laspy.open(path, read_evlrs=False, laz_backend=backend) as reader:
             points, standard, extra = _columns(reader)
     except BaseException as error:
@@ -47,22 +49,24 @@ def read(path: Path) -> Cloud:
         if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":
             raise
         raise ValueError(f"it is truncated or damaged ({type(error).__name__}: {error})") from error
-    if "label" in extra and np.array_equal(standard.get("classification", []), _classes(extra["label"])):
+    if "label" in extra and np.array_equal(standard.get("classification", []), _classes(extra["label"], header)):
         standard.pop("classification", None)
-    return assemble([("points", points), *(standard | extra).items()])
+    cloud = assemble([("points", points), *(standard | extra).items()])
+    survey = Survey(cloud.points, cloud.labels, fields=cloud.fields, dropped=cloud.dropped)
+    survey.georeference = georeference
+    return survey
 
 
 def write(path: Path, cloud: Cloud, *, compress: bool = False) -> None:
     warn_of_faces(cloud, "LAS")
     geometry, scalars = flatten(cloud)
-    header = laspy.LasHeader(version="1.4", point_format=7 if "red" in geometry else 6)
-    header.global_encoding.wkt = True  # the specification demands it of these point formats
+    header = header_for(cloud, colored="red" in geometry)
     header.scales, header.offsets, grid = _quantized(cloud.points)
     stored = dict(zip("XYZ", grid.T, strict=True))
     stored |= {name: geometry.pop(name).astype(np.uint16) * 257 for name in _COLORS if name in geometry}
     fields = {name: values for name, values in geometry.items() if name not in ("x", "y", "z")} | scalars
     if cloud.labels is not None:
-        classes = _classes(cloud.labels)
+        classes = _classes(cloud.labels, header)
         if np.array_equal(fields.get("classification", classes), classes):
             stored["classification"] = classes
         if "classification" not in fields and classes.any() and np.array_equal(classes, cloud.labels):
@@ -127,6 +131,11 @@ def _largest_chunk(stream: BinaryIO, header: laspy.LasHeader, size: int) -> int:
         raise ValueError("it is damaged: its compressed chunks are longer than the file")
     most = sum(points for points, _ in chunks)
     least = most if layout.uses_variable_size_chunks() else most - layout.chunk_size()
+    if header.point_format.id >= 6 and least < most and chunks[-1][1] > layout.item_size():
+        # In these formats a chunk gives its own count, after its first point.
+        last_at = header.offset_to_point_data + 8 + sum(length for _, length in chunks[:-1])
+        stream.seek(last_at + layout.item_size())
+        least = most = min(least + struct.unpack("<I", stream.read(4))[0], most)
     check_count(header.point_count, min(max(header.point_count, least), most), "points")
     return max(points for points, _ in chunks)
 
@@ -156,9 +165,10 @@ def _columns(reader: laspy.LasReader) -> tuple[np.ndarray, Columns, Columns]:
     return points, {name: columns[name] for name in names if name in columns}, extra
 
 
-def _classes(labels: np.ndarray) -> np.ndarray:
-    """What the classification byte can show of `labels`; 0 is "never classified"."""
-    return np.where((labels >= 0) & (labels <= 255), labels, 0).astype(np.uint8)
+def _classes(labels: np.ndarray, header: laspy.LasHeader) -> np.ndarray:
+    """What the classification field can show of `labels`; 0 is "never classified"."""
+    most = header.point_format.dimension_by_name("classification").max
+    return np.where((labels >= 0) & (labels <= most), labels, 0).astype(np.uint8)
 
 
 def _quantized(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,20 +1,15 @@
 """Find, from the top of a text file, its separator, decimal mark, header and first row of points."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
+from itertools import islice, takewhile
 
 from pcstudio.io.columns import HINT
+from pcstudio.io.dialect import SPACES, Dialect
 from pcstudio.io.names import UNIT, candidates, is_known
 from pcstudio.io.spreadsheet import restored
+from pcstudio.io.tidy import Step, tidier
 
-SPACES = " "
-# As C, NumPy, R, spreadsheets, databases and Microsoft's C write a missing number.
-MISSING = {"nan", "-nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-nan(ind)", "1.#QNAN"}
-MISSING |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"}
 # Patterns of whole lines.
 PADDING = r'[ \t,;|"\x1a]*'
 COUNT = rf'[ \t"]*(\d+){PADDING}'
@@ -22,35 +17,13 @@ COMMENT = r'[ \t"]*(?:#(?!N/A|[A-Z/0]{3,5}[!?])|//|%).*'
 
 # Below a header whose first column may hold names, "#1" is a name.
 _SPACED_COMMENT = r"[ \t]*(?:#|//|%) .*"
+# How pandas, R, MATLAB and spreadsheets head a column that has no name.
+_PLACEHOLDER = re.compile(r"(?:V|Var|X|Col|Column|Field|Spalte|Colonne|Columna)?[ _]?(\d+)", re.IGNORECASE)
+_INDEX = re.compile(r"(Unnamed: 0(\.\d+)?)?")
+_NO_POSITION = re.compile(r"(?i)[tin]|idx?|index|nr|time|timestamp|frame|label|class|intensity|\w+_(id|s|ns)")
+_DIGITS = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 _ROWS_JUDGED = 30
 _MAX_COLUMNS = 10_000
-
-
-@cache
-def _number(decimal: str) -> re.Pattern[str]:
-    digits = r"(\d++\.?\d*|\.\d+)" if decimal == "." else r"(\d+|\d*,\d+)"
-    return re.compile(rf"[-+]?({digits}(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
-
-
-@dataclass(frozen=True)
-class Dialect:
-    separator: str
-    decimal: str
-
-    def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        if self.separator == SPACES:
-            lines = (line.replace("\t", " ").strip(" \n") for line in lines)
-        try:
-            for cells in csv.reader(lines, delimiter=self.separator, skipinitialspace=True):
-                yield [cell.strip() for cell in cells]
-        except csv.Error as error:
-            raise ValueError(f"it is not a table of points ({error})") from error
-
-    def cells(self, line: str) -> list[str]:
-        return next(self.rows([line]))
-
-    def is_number(self, cell: str) -> bool:
-        return cell in MISSING or _number(self.decimal).fullmatch(cell) is not None
 
 
 # Where two read equally many numbers, the earlier wins.
@@ -63,14 +36,16 @@ class Layout:
     start: int  # lines above the first row of points
     sample: list[list[str]]  # the first rows, as cells
     comment: str  # the pattern of a comment line
-    names: list[str] | None = None
+    tidy: Step
+    names: list[str] | None = None  # "" where the values must tell, "_" for an index
     header: str | None = None  # the line that gave the names
     count: int | None = None  # rows promised by a line that holds one whole number
 
 
 def find_layout(lines: list[str], *, named: bool) -> Layout:
     """The layout of a file that opens with `lines`. If the caller has `named` the columns, no header need fit."""
-    filled = {at: line for at, line in enumerate(lines) if not re.fullmatch(PADDING, line)}
+    tidy = tidier(lines)
+    filled = {at: line for at, line in enumerate(map(tidy, lines)) if not re.fullmatch(PADDING, line)}
     plain = {at: line for at, line in filled.items() if not re.fullmatch(f"{COMMENT}|{COUNT}", line)}
     if not plain:
         raise ValueError("it holds no rows of points")
@@ -88,14 +63,14 @@ def find_layout(lines: list[str], *, named: bool) -> Layout:
     start = _first_row(rows, dialect, header)
     below = (line + "\n" for at, line in plain.items() if at >= start)
     sample = [cells for cells in dialect.rows(below) if cells]
-    layout = Layout(dialect, start, [cells for cells in sample if "".join(cells).isprintable()] or sample, comment)
+    sample = [cells for cells in sample if "".join(cells).isprintable()] or sample
+    layout = Layout(dialect, start, sample, comment, tidy)
 
     above = [line for at, line in filled.items() if at < start]
     counts = [match[1] for line in above if (match := re.fullmatch(COUNT, line))]
     layout.count = int(counts[-1]) if counts else None
-    if _numbers_the_columns(layout):
-        layout.start, layout.sample = start + 1, layout.sample[1:]
-        layout.names = None if rows[start][0] else ["_"] + [""] * (len(rows[start]) - 1)
+    if header is None and (names := _placeholders(sample[0])) and _heads(sample, names, dialect):
+        layout.start, layout.sample, layout.names = start + 1, sample[1:], names
     else:
         _find_header(layout, above, named)
     return layout
@@ -143,7 +118,7 @@ def _first_row(rows: dict[int, list[str]], dialect: Dialect, header: int | None)
         numbers = sum(map(dialect.is_number, filled))
         if at == header:
             continue
-        if header is not None and any(re.fullmatch(r"[-+]?[\d.,]+", cell) for cell in filled):
+        if header is not None and any(map(_DIGITS.fullmatch, filled)):
             return at
         if filled and dialect.is_number(filled[0]) and (numbers >= 3 or 2 * numbers > len(filled)):
             return at
@@ -156,18 +131,41 @@ def _first_row(rows: dict[int, list[str]], dialect: Dialect, header: int | None)
     raise ValueError(f"it holds no rows of three or more numbers; line {at + 1} reads {' '.join(cells)[:80]!r}")
 
 
-def _numbers_the_columns(layout: Layout) -> bool:
-    """pandas heads unnamed columns 0, 1, 2, which would pass for a point."""
-    first, *rest = layout.sample
-    cells = first if first[0] else first[1:]
-    if not rest or cells != [str(i) for i in range(len(cells))]:
+def _placeholders(cells: list[str]) -> list[str] | None:
+    """The names in a header such as 0,1,2,label or "",V1,V2,V3, whose first three columns are only numbered."""
+    index = len(list(takewhile(_INDEX.fullmatch, cells)))
+    numbers = [int(match[1]) for match in takewhile(bool, map(_PLACEHOLDER.fullmatch, cells[index:])) if match]
+    first = int(bool(numbers) and not cells[index].isdigit() and numbers[0] == 1)
+    rest = cells[index + len(numbers) :]
+    if len(numbers) < 3 or numbers != list(range(first, first + len(numbers))) or any(map(_DIGITS.fullmatch, rest)):
+        return None
+    return ["_"] * index + [""] * len(numbers) + rest
+
+
+def _heads(sample: list[list[str]], names: list[str], dialect: Dialect) -> bool:
+    """Whether a first row of 0, 1, 2 is pandas' header. In a short table, or a sorted grid, it is a point."""
+    rest = [row for row in sample[1:] if len(row) == len(names)]
+    if not rest:
         return False
-    fractions = not any(re.fullmatch(r"-?\d+", cell) for row in rest for cell in row[:3])
-    return not first[0] or (fractions and (layout.dialect.separator != SPACES or len(rest) > 3))
+    over_numbers = (cell for cell, below in zip(sample[0], rest[0], strict=True) if dialect.is_number(below))
+    if (names[0] and rest[0][0]) or any(cell and not dialect.is_number(cell) for cell in over_numbers):
+        return True
+    positions = [cell for row in rest for cell in row[names.count("_") :][:3]]
+    whole = sum(re.fullmatch(r"-?\d+", cell) is not None for cell in positions)
+    if len(rest) < _ROWS_JUDGED:
+        return not whole and (dialect.separator != SPACES or len(rest) > 3)
+    if 2 * whole < len(positions):
+        return True
+    return dialect.separator != SPACES and positions[0] not in map(str, range(len(names) + 1))
 
 
 def _names_positions(names: list[str]) -> bool:
     return any(len(found) == 3 for found in candidates("points", names))
+
+
+def _has_row_numbers(sample: list[list[str]]) -> bool:
+    numbers = [row[0] for row in sample]
+    return len(numbers) > 3 and any(numbers == [str(i + first) for i in range(len(numbers))] for first in (0, 1))
 
 
 def _find_header(layout: Layout, above: list[str], named: bool) -> None:
@@ -176,22 +174,32 @@ def _find_header(layout: Layout, above: list[str], named: bool) -> None:
     used = max(max((i + 1 for i, cell in enumerate(row) if cell), default=0) for row in layout.sample)
     misfit = None
     for line in reversed(above):
-        text = re.sub(r'^[ \t]*("?)(?:#+|//|%) *', r"\1", line)
+        text = re.sub(r'^[ \t]*("?)(?:#+|//|%) *(?:\w+: +)?', r"\1", line)
         # Programs often write a fixed header, such as "//X,Y,Z", whatever parts the values.
         splits = [dialect.cells(text), Dialect(SPACES, ".").cells(re.sub(rf"{UNIT}|[,;|]", " ", text))]
+        if dialect.separator == SPACES:
+            splits[0] = [name.rstrip(",;") for name in splits[0]]
+        if len(splits[0]) == width - 1 and _has_row_numbers(layout.sample):
+            splits.insert(0, ["_", *splits[0]])  # R and pandas' to_string put no name above them
         for names in splits:
             fits = len(names) >= min(used, width) and not any(names[width:])
             if fits and _names_positions(names):
                 layout.names = [restored(name) for name in names[:width]] + [""] * (width - len(names))
                 layout.header = line
                 return
-        names = list(filter(None, splits[0]))
+        if line == above[-1] and len(splits[0]) == width and (unnamed := _placeholders(splits[0])):
+            layout.names = unnamed
+            return
+        names = list(filter(None, splits[-2]))
         known = sum(map(is_known, names))
         # A title may open "x y z", and then the columns are in the usual order anyway.
         title = dialect.separator == SPACES and known < len(names) and names[:3] in candidates("points", names)
         if _names_positions(names) and not title and (2 * known > len(names) or dialect.separator != SPACES):
             misfit = misfit or f"its header names {len(names)} columns, but line {layout.start + 1} has {width}"
-        elif line == above[-1] and len(names) == used and (known >= 2 or (used > 3 and dialect.separator != SPACES)):
-            misfit = f"its header ({', '.join(names[:12])}) does not say which columns are x, y and z"
+        elif line == above[-1] and len(names) == used:
+            # Words parted by spaces may be a title, unless they open as a header does.
+            is_header = dialect.separator != SPACES or _NO_POSITION.fullmatch(names[0])
+            if known >= 2 or (used > 3 and is_header):
+                misfit = f"its header ({', '.join(names[:12])}) does not say which columns are x, y and z"
     if misfit and not named:
         raise ValueError(f"{misfit}; {HINT}")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Container, Iterable
 
 UNIT = r"(\([^\d)]{0,20}\)|\[[^\d\]]{0,20}\])"
-_UP = ("z", "elevation", "elev", "height", "altitude", "alt", "h")
+_UP = ("z", "elevation", "elev", "height", "altitude", "alt", "h", "up")
+_GROUND = ("x y", "easting northing", "east north", "e n", "longitude latitude", "lon lat", "long lat", "lng lat")
 
 
 def _triples(*patterns: str, parts: Iterable[str] = "xyz") -> list[str]:
@@ -15,12 +16,8 @@ def _triples(*patterns: str, parts: Iterable[str] = "xyz") -> list[str]:
 _SPELLINGS = {
     "points": [
         *_triples("{}", "pos{}", "position{}", "point{}"),
-        *_triples("points{}", parts="012"),
-        *(
-            f"{ground} {up}"
-            for ground in ("x y", "easting northing", "east north", "e n", "longitude latitude", "lon lat")
-            for up in _UP
-        ),
+        *_triples("points{}", "pointsmxyz{}", parts="012"),  # ParaView and VeloView
+        *(f"{ground} {up}" for ground in _GROUND for up in _UP),
         *("points", "xyz", "positions", "pos", "coords", "coord", "vertices"),
     ],
     "colors": [
@@ -30,7 +27,7 @@ _SPELLINGS = {
     ],
     "normals": [*_triples("n{}", "normal{}"), *_triples("normals{}", parts="012"), "normals", "normal"],
     "intensity": ["intensity", "intensities"],
-    "labels": ["label", "labels", "class", "classification"],
+    "labels": ["label", "labels", "class", "classification", "semanticlabel", "semclass", "labelid", "classid"],
 }
 _WORDS = {word for spellings in _SPELLINGS.values() for spelling in spellings for word in spelling.split()}
 
@@ -60,10 +57,10 @@ def _only_axes(words: Collection[str]) -> list[list[str]]:
     """Names that differ only by their axis, as px, py, pz or X_UTM, Y_UTM, Z, if there is just one such set."""
     sets = []
     for word in words:
-        for before, after in {(word[:-1], ""), ("", word[1:])}:
+        for before, after in ((word[: axis.start()], word[axis.end() :]) for axis in re.finditer("x", word)):
             x, y, z = (before + axis + after for axis in "xyz")
             up = next((name for name in (z, *_UP) if name in words), None)
-            if word == x and y in words and up and before not in ("n", "normal"):
+            if y in words and up and before not in ("n", "normal"):
                 sets.append([x, y, up])
     return sets if len(sets) == 1 else []
 

@@ -11,7 +11,7 @@ from numpy.lib import format as npy_format
 
 from pcstudio.cloud import Cloud
 from pcstudio.io.assemble import assemble
-from pcstudio.io.columns import name_columns
+from pcstudio.io.columns import channels_first, name_columns
 from pcstudio.io.rows import check_count
 
 
@@ -44,6 +44,6 @@ def columns_of(array: np.ndarray, path: Path, names: Sequence[str] | None) -> li
     table = array[0] if array.ndim == 3 and len(array) == 1 else array
     if table.ndim != 2 or table.shape[1] < 3 or not len(table) or table.dtype.kind not in "fiu":
         raise ValueError(f"expected one cloud, (N, 3 or more) numbers, but it holds {array.dtype} {array.shape}")
-    if names is None and 3 <= len(table) <= 10 and table.shape[1] > 16:
-        table = table.T  # channels first, as networks take them
+    if names is None and channels_first(*table.shape):
+        table = table.T
     return name_columns(list(table.T), path, names)

@@ -17,6 +17,7 @@ from pcstudio.io.polygons import Polygons
 
 _FACES = ("faces", "triangles")
 _DEFLATE_BEST_RATIO = 1040
+_WIDEST_UNNAMED = 16  # a wider array among others is an image or descriptors
 # Wraps the name of a field that would otherwise be read as something else.
 _BEFORE, _AFTER = "fields/", "/values"
 
@@ -26,7 +27,11 @@ def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
     faces = next((arrays.pop(name) for name in _FACES if name in arrays), None)
     if faces is not None and (faces.ndim != 2 or faces.dtype.kind not in "fiu"):
         raise ValueError(f"its faces must be an (F, 3) array of indices, not {faces.dtype} {faces.shape}")
-    names = next(iter(candidates("points", arrays)), list(arrays) if len(arrays) == 1 else [])
+    tables = [name for name, values in arrays.items() if values.ndim == 2 and 3 <= values.shape[1] <= _WIDEST_UNNAMED]
+    longest = max((len(values) for values in arrays.values() if values.ndim), default=0)
+    tables = [name for name in tables if len(arrays[name]) == longest and not is_known(name)]
+    only = list(arrays) if len(arrays) == 1 else tables
+    names = next(iter(candidates("points", arrays)), only if len(only) == 1 else [])
     if not names:
         raise ValueError(f"none of its arrays ({', '.join(arrays)}) is named 'points', 'xyz', or 'x', 'y' and 'z'")
     if len(names) == 1 and (arrays[names[0]].shape[1:] != (3,) or columns is not None):

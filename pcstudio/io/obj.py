@@ -14,7 +14,7 @@ _VERTEX_COLUMNS = {3: "x y z", 4: "x y z w", 6: "x y z red green blue", 7: "x y 
 
 
 def read(path: Path) -> Cloud:
-    data = re.sub(rb"#[^\r\n]*", b"", path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    data = re.sub(rb"#(?<!1\.#)[^\r\n]*", b"", path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
     vertices: list[bytes] = []
     normals: list[bytes] = []
     faces: list[bytes] = []
@@ -31,7 +31,7 @@ def read(path: Path) -> Cloud:
             normals.append(values)
     if not vertices:
         raise ValueError("it is not an OBJ file: it has no 'v' lines")
-    table = parse_rows(vertices, "vertex")
+    table = _vertex_table(vertices)
     if table.shape[1] not in _VERTEX_COLUMNS:
         raise ValueError(f"its vertices have {table.shape[1]} values, not 3, 4, 6 or 7")
     named = dict(zip(_VERTEX_COLUMNS[table.shape[1]].split(), table.T, strict=True))
@@ -51,6 +51,18 @@ def read(path: Path) -> Cloud:
         if "normals" not in named or not np.array_equal(vertex_of, normal_of):
             named["normals"] = _mean_normals(parse_rows(normals, "normal", 3), normal_of, vertex_of, len(vertices))
     return assemble(named.items(), Polygons(sizes, vertex_of))
+
+
+def _vertex_table(lines: list[bytes]) -> np.ndarray:
+    """A scene may colour some of its objects and not others, which are then black."""
+    try:
+        return parse_rows(lines, "vertex")
+    except ValueError:
+        # A last line that is short by itself was cut.
+        widths = [len(line.split()) for line in lines]
+        if set(widths) != {3, 6} or widths[-1] != widths[-2]:
+            raise
+    return parse_rows([line + b" nan" * (6 - width) for line, width in zip(lines, widths, strict=True)], "vertex")
 
 
 def _indices(words: bytes, above: np.ndarray) -> np.ndarray:

@@ -11,15 +11,17 @@ from pcstudio.io.polygons import Polygons
 from pcstudio.io.rows import check_count, lines_of, parse_row, parse_rows
 
 # ModelNet leaves out the line break: "OFF490 518 0".
-_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*([STCN]*)OFF\s*(\d+)[ \t]+(\d+)[ \t]*\d*", re.IGNORECASE)
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*([STCN]*)OFF\s*(\d+)[ \t]+(\d+)[ \t]*(\d*)", re.IGNORECASE)
 
 
 def read(path: Path) -> Cloud:
     data = re.sub(rb"#[^\r\n]*", b"", path.read_bytes())
     if not (header := _HEADER.match(data)):
         raise ValueError("it is not a text OFF file: it does not open with 'OFF' and its counts")
-    vertices, faces = int(header[2]), int(header[3])
+    vertices, faces, edges = int(header[2]), int(header[3]), int(header[4] or 0)
     lines = lines_of(data[header.end() :])
+    if edges and len(lines) == vertices + faces + edges and all(len(line.split()) == 2 for line in lines[-edges:]):
+        del lines[-edges:]  # most writers only count them
     check_count(vertices + faces, len(lines), "rows of vertices and faces")
     table = parse_rows(lines[:vertices], "vertex")
     return assemble(_named(table, header[1].upper()) if vertices else [("points", table)], _polygons(lines[vertices:]))

@@ -60,6 +60,8 @@ def read(path: Path) -> Cloud:
                 raise ValueError("its faces have no list of vertex indices")
             names = [prop.name for prop in element.properties if prop.length]
             polygons = Polygons.of(lists[next((i for i, name in enumerate(names) if name.startswith("vertex_")), 0)])
+        elif element.name == "tristrips" and element.rows and element.properties[0].length:
+            polygons = Polygons.of_strips(table[0])
     if vertex is None:
         raise ValueError("its header has no vertex element")
     return assemble([(unquote(name.removeprefix("scalar_")), _padded(values)) for name, values in vertex], polygons)

@@ -20,6 +20,16 @@ class Polygons(NamedTuple):
             return cls(np.full(len(rows), rows.shape[1]), rows.reshape(-1))
         return cls(np.array([len(row) for row in rows], np.int64), np.fromiter(chain.from_iterable(rows), np.float64))
 
+    @classmethod
+    def of_strips(cls, strips: np.ndarray | Sequence[Sequence[float]]) -> "Polygons":
+        """Each run of three indices is a triangle, every second one wound backwards; -1 starts a new strip."""
+        indices = np.concatenate([np.append(-1, strip) for strip in strips])
+        places = np.arange(len(indices))
+        since_start = places - np.maximum.accumulate(np.where(indices == -1, places, 0))
+        ends = places[since_start >= 3]
+        backwards = 1 - since_start[ends] % 2
+        return cls.of(indices[np.stack([ends - 2 + backwards, ends - 1 - backwards, ends], axis=1)])
+
 
 def triangulate(polygons: Polygons, points: np.ndarray) -> np.ndarray:
     """(T, 3) triangles in the polygons' order, covering the same surface. Points and lines give none."""

@@ -1,15 +1,19 @@
 """Rows of numbers in the formats that have a header, and checks of what that header claims."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 # Below this, float32 keeps a tenth of a millimetre in metres.
 _FLOAT32_REACH = 1000
+_MICROSOFT_NAN = re.compile(rb"nan\(\w*\)|1[.,]#(?:IND|INF|QNAN)0*")
 
 
 def lines_of(body: bytes) -> list[bytes]:
     """The lines that are not blank. These formats part values by spaces, so a comma is a decimal comma."""
+    if b"#" in body or b"(" in body:
+        body = _MICROSOFT_NAN.sub(b"nan", body)
     return list(filter(bytes.strip, body.replace(b",", b".").splitlines()))
 
 

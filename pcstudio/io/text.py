@@ -13,15 +13,17 @@ import pandas as pd
 from pcstudio.cloud import Cloud
 from pcstudio.io.assemble import assemble, is_whole
 from pcstudio.io.body import Body
-from pcstudio.io.columns import HINT, name_columns
+from pcstudio.io.columns import HINT, channels_first, name_columns
+from pcstudio.io.dialect import MISSING, SPACES, Dialect
 from pcstudio.io.flatten import flatten, warn_of_faces
-from pcstudio.io.layout import MISSING, PADDING, SPACES, Dialect, Layout, find_layout
+from pcstudio.io.layout import PADDING, Layout, find_layout
 from pcstudio.io.names import candidates
 from pcstudio.io.rows import check_count
 from pcstudio.io.spreadsheet import restored, write_csv
 
 _SAMPLE_LINES = 500
 _MAX_LINE = 1 << 17
+_ENOUGH_FRACTIONS = 100
 # A number with grouped digits, the other decimal mark, or a stray separator.
 _MISWRITTEN = re.compile(r"[-+(]?\d+([.,'\s]\d{3})*([.,]\d+)?[-),;]?")
 _INTEGER = re.compile(r"[-+]?\d+")
@@ -59,7 +61,7 @@ def _first_lines(stream: TextIO) -> list[str]:
         raise ValueError("it holds binary data or UTF-16, not UTF-8 text; if it is text, save it as UTF-8")
     if any(len(line) >= _MAX_LINE for line in lines):
         raise ValueError(f"it is not a table of points: a line is longer than {_MAX_LINE:,} characters")
-    return [line.replace("\u2212", "-") for line in lines]
+    return lines
 
 
 def _settle_decimal_mark(stream: TextIO, layout: Layout) -> None:
@@ -157,8 +159,13 @@ def _named(
         if not header[0] and 0 in columns and is_whole(columns[0]):
             names[0] = "_"  # pandas' index
     elif names is None:
-        columns = {i: values for i, values in columns.items() if header[i] != "_"}
-        _check_unnamed(list(columns.values()), layout)
+        unnamed = [values for i, values in columns.items() if not header[i]]
+        if layout.names is None:
+            _check_unnamed(unnamed, layout)
+            if channels_first(len(frame), len(unnamed)) and all(values.dtype.kind in "fi" for values in unnamed):
+                unnamed = list(np.stack(unnamed, axis=1))
+        named = [(header[i], values) for i, values in columns.items() if header[i] not in ("", "_")]
+        return named + name_columns(unnamed, path)
     return name_columns(list(columns.values()), path, names)
 
 
@@ -184,4 +191,7 @@ def _check_unnamed(columns: list[np.ndarray], layout: Layout) -> None:
             raise ValueError(f"column {number} holds {cell!r}; write every number as 1234{layout.dialect.decimal}5")
     halves = layout.dialect.separator == "," and len(columns) >= 6 and all(map(is_whole, columns))
     if halves and all(values.min() >= 0 for values in columns[1:6:2]) and columns[0].dtype.kind == "i":
-        raise ValueError(f"its commas could part columns or mark decimals; if they part columns, {HINT}")
+        # One in ten fractions opens with a zero, as no whole number does.
+        fractions = {cell for row in layout.sample for cell in row[1:6:2] if len(cell) > 1}
+        if len(fractions) < _ENOUGH_FRACTIONS or any(cell.startswith("0") for cell in fractions):
+            raise ValueError(f"its commas could part columns or mark decimals; if they part columns, {HINT}")
