@@ -11,23 +11,29 @@ from pcstudio.cloud import Cloud, whole_numbers
 from pcstudio.datasets import vocabulary
 from pcstudio.datasets.files import blaming, some
 from pcstudio.datasets.sets import SceneSet, ShapeSet, Split, divide, observed_parts, z_up
+from pcstudio.datasets.tree import Item, held_out
 
 _SPLITS = ("train", "test")
+_SHAPES_JUDGED = 64
 
 
-def load_bundle(path: Path, *, test_area: int = 5, up: str | None = None) -> Split:
+def load_bundle(path: Path, *, test_area: int | None = None, up: str | None = None, random_state: int = 0) -> Split:
     with _opened(path) as arrays:
         if "rooms" not in arrays:
             return _shapes(arrays, path.stem, up)
         rooms = _need(arrays, "rooms").astype(str)
         readers = [partial(_room, path, room, up or "z") for room in rooms]
         scenes = SceneSet(readers, _need(arrays, "class_names").astype(str).tolist(), ids=rooms, name=path.stem)
-    held_out = np.char.startswith(rooms, f"Area_{test_area}_")
-    if not held_out.any():
+    if test_area is None and not np.char.startswith(rooms, "Area_").any():
+        items = [Item(Path(room), None, None) for room in rooms]
+        return divide(scenes, held_out(items, np.zeros(len(rooms), int), rooms, 0.2, random_state))
+    test_area = test_area or 5
+    testing = np.char.startswith(rooms, f"Area_{test_area}_")
+    if not testing.any():
         raise ValueError(
             f"{path} has no room of Area_{test_area} to test on; choose test_area from {some(list(rooms))}"
         )
-    return divide(scenes, held_out)
+    return divide(scenes, testing)
 
 
 @contextmanager
@@ -44,28 +50,35 @@ def _need(arrays: Mapping[str, np.ndarray], *names: str) -> np.ndarray:
 
 
 def _room(path: Path, room: str, up: str) -> Cloud:
+    from pcstudio.io.assemble import as_bytes
+
     with _opened(path) as arrays:
-        fields = {"colors": arrays[f"{room}/rgb"]} if f"{room}/rgb" in arrays else {}
-        return Cloud(z_up(_need(arrays, f"{room}/xyz"), up), _need(arrays, f"{room}/label"), fields=fields)
+        fields = {"colors": as_bytes(arrays[f"{room}/rgb"])} if f"{room}/rgb" in arrays else {}
+        cloud = Cloud(_need(arrays, f"{room}/xyz"), labels := _need(arrays, f"{room}/label").ravel(), fields=fields)
+        if labels.max(initial=0) >= (classes := len(arrays["class_names"])):
+            raise ValueError(f"{room}/label must index the {classes} class names, or be -1, and reaches {labels.max()}")
+    cloud.points = z_up(cloud.points, up)
+    return cloud
 
 
 def _shapes(arrays: Mapping[str, np.ndarray], name: str, up: str | None) -> tuple[ShapeSet, ShapeSet]:
     points = [_points(arrays, f"{split}_points") for split in _SPLITS]
     labels, class_names = _labels(arrays)
-    shapenet = "train_parts" in arrays and [text.lower() for text in class_names] == list(vocabulary.SHAPENET)
-    # ShapeNetPart is released with y up.
-    up = up or ("y" if shapenet and "category_names" in arrays else "z")
+    parts = [_parts(arrays, f"{split}_parts", xyz.shape[:2]) for split, xyz in zip(_SPLITS, points, strict=True)]
+    shapenet = _is_shapenet(class_names, labels[0], parts[0])
+    # ShapeNetPart is released with y up, but a copy may have been turned already.
+    up = up or ("y" if shapenet and _has_y_up(points[0]) else "z")
     train, test = (
         ShapeSet(
             z_up(xyz, up),
             classes,
             list(class_names),
-            parts=_parts(arrays, f"{split}_parts", xyz.shape[:2]),
+            parts=pieces,
             groups=arrays.get(f"{split}_groups"),
             ids=arrays.get(f"{split}_ids"),
             name=name,
         )
-        for split, xyz, classes in zip(_SPLITS, points, labels, strict=True)
+        for split, xyz, classes, pieces in zip(_SPLITS, points, labels, parts, strict=True)
     )
     if train.parts is not None:
         table = vocabulary.shapenet_parts() if shapenet else observed_parts(train, test)
@@ -73,6 +86,24 @@ def _shapes(arrays: Mapping[str, np.ndarray], name: str, up: str | None) -> tupl
             shapes.category_parts = table["category_parts"]
             shapes.part_names = arrays["part_names"].tolist() if "part_names" in arrays else table["part_names"]
     return train, test
+
+
+def _is_shapenet(class_names: list[str], labels: np.ndarray, parts: np.ndarray | None) -> bool:
+    """Whether both the categories and the parts are numbered as ShapeNetPart's."""
+    if parts is None or [text.lower() for text in class_names] != list(vocabulary.SHAPENET):
+        return False
+    allowed = vocabulary.shapenet_parts()["category_parts"]
+    pairs = zip(labels.tolist(), parts, strict=False)
+    return all({*np.unique(own).tolist()} <= {-1, *allowed.get(label, ())} for label, own in pairs)
+
+
+def _has_y_up(shapes: np.ndarray) -> bool:
+    """These objects mirror from side to side but not from top to bottom, and the release lays their sides along z."""
+    if not shapes.size:
+        return False
+    ranked = np.sort(shapes[:: max(len(shapes) // _SHAPES_JUDGED, 1)].astype(np.float64), axis=1)
+    _, along_y, along_z = (ranked + ranked[:, ::-1]).std(axis=1).mean(axis=0)  # zero for a mirrored axis
+    return bool(along_y > 2 * along_z)
 
 
 def _points(arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray:

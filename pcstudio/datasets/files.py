@@ -31,6 +31,10 @@ def cloud_files(folder: PathLike) -> list[Path]:
     """
     from pcstudio.io import SUFFIXES
 
+    return files_ending(folder, SUFFIXES)
+
+
+def files_ending(folder: PathLike, suffixes: tuple[str, ...]) -> list[Path]:
     def walk(here: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         if (real := here.resolve()) in above:
             return
@@ -38,7 +42,7 @@ def cloud_files(folder: PathLike) -> list[Path]:
             name = entry.name.lower()
             if entry.is_dir():
                 yield from walk(here / entry.name, (*above, real))
-            elif name.endswith(tuple(SUFFIXES)) and name not in NAME_LISTS and not _PAPERWORK.fullmatch(name):
+            elif name.endswith(suffixes) and name not in NAME_LISTS and not _PAPERWORK.fullmatch(name):
                 yield here / entry.name
 
     return list(walk(Path(folder).expanduser(), ()))

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import os
+import re
 import time
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -29,6 +32,8 @@ _WORTH_WORKERS = 24 << 20  # bytes; less is parsed before workers would have sta
 _FILE_OVERHEAD = 32 << 10  # opening a file and working out its layout costs as much as parsing this
 _MOST_WORKERS = 8
 _ALIGNMENT = 16
+_KEPT_UNUSED = 30 * 24 * 3600  # seconds
+_ENTRY_NAME = re.compile(r"\.?[0-9a-f]{32}")  # with the dot, one that a killed process left half written
 _AS_QUICK_AS_THE_CACHE = {".bin", ".las", ".npy", ".npz"}
 
 
@@ -46,6 +51,7 @@ def parse_files(parse: Callable[..., Arrays], paths: Sequence[Path], **options: 
     stale = [number for number, result in enumerate(results) if not result]
     todo = [path.absolute() for number in stale for path in batches[number]]
     if todo:
+        _prune()
         _wait_out_tick(max(entries[number].changed for number in stale))
         with progress("Reading files", len(todo)) as advance, closing(_parse_all(parse, todo, options)) as parsed:
             for number in stale:
@@ -82,6 +88,15 @@ def _cloud_arrays(path: Path, columns: Columns) -> Arrays:
 
 def _cloud(points: Any, dropped: Any, labels: Any = None, faces: Any = None, **fields: Any) -> Cloud:
     return Cloud(points, labels, faces, {name[1:]: values for name, values in fields.items()}, dropped=int(dropped))
+
+
+@cache
+def _prune() -> None:
+    """Drop entries left unused, as those of moved or deleted files are. Once to a process, since it lists them all."""
+    with suppress(OSError):
+        for path in cache_folder("parsed").glob("*.npz"):
+            if _ENTRY_NAME.fullmatch(path.stem) and time.time() - path.stat().st_mtime > _KEPT_UNUSED:
+                path.unlink()
 
 
 def _wait_out_tick(changed_ns: int) -> None:
@@ -138,6 +153,8 @@ class _Entry:
                 block, index = stored["block"], json.loads(stored["index"].item())
         except (OSError, ValueError, KeyError, EOFError, BadZipFile):
             return []
+        with suppress(OSError):
+            os.utime(self.path)  # marks it as in use
         return [
             ({name: np.ndarray(shape, dtype, block, start) for name, dtype, shape, start in arrays}, notes)
             for arrays, notes in index

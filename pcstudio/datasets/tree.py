@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcstudio.datasets.files import cloud_files, some
+from pcstudio.datasets.files import cloud_files, files_ending, some
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+# Shapes and scans in formats that `read` does not take.
+_UNREAD = (".3ds", ".dae", ".drc", ".e57", ".fbx", ".glb", ".gltf", ".h5", ".mat", ".ptx", ".vtk", ".vtp", ".gz")
 
 
 class Item(NamedTuple):
@@ -25,8 +27,13 @@ class Item(NamedTuple):
 def survey(folder: Path) -> list[Item]:
     """The cloud files under `folder`, whether it is nested as class/train or as train/class."""
     paths = cloud_files(folder)
+    converted = {path.with_suffix("") for path in paths} | set(paths)
+    unread = [path for path in files_ending(folder, _UNREAD) if path.with_suffix("") not in converted]
     if not paths:
-        raise FileNotFoundError(f"found no point clouds or meshes under {folder}")
+        others = f", except in formats that pcstudio does not read: {some(unread)}" if unread else ""
+        raise FileNotFoundError(f"found no point clouds or meshes under {folder}{others}")
+    if unread:
+        warnings.warn(f"left out, being in formats that pcstudio does not read: {some(unread)}", stacklevel=4)
     routes = [path.parent.parts[len(folder.parts) :] for path in paths]
     # Unpacking an archive often wraps everything in one more folder.
     while len(tops := {route[0] for route in routes if route}) == 1 and any(route[1:] for route in routes):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pcstudio.datasets import load
+from pcstudio.datasets.vocabulary import SHAPENET
 
 POINTS = np.random.default_rng(0).random((4, 8, 3))
 
@@ -79,3 +80,34 @@ def test_real_rooms_hold_out_an_area(shared):
     assert len(load(shared / "data/s3dis_rooms.npz", test_area=6)[1]) == 1
     with pytest.raises(ValueError, match="no room of Area_2"):
         load(shared / "data/s3dis_rooms.npz", test_area=2)
+
+
+def test_real_cars_are_turned_only_once(shared, tmp_path):
+    train, test = load(source := shared / "data/shapenetpart_subset.npz")
+    with np.load(source) as arrays:
+        np.savez(tmp_path / "upright.npz", **{**arrays, "train_points": train.points, "test_points": test.points})
+    np.testing.assert_array_equal(load(tmp_path / "upright.npz")[1].points, test.points)
+
+
+@pytest.mark.parametrize(("lopsided", "part", "turned"), [(1, 8, True), (2, 8, False), (None, 8, False), (1, 0, False)])
+def test_category_names_alone_turn_nothing(tmp_path, lopsided, part, turned):
+    points = np.random.default_rng(0).random((20, 500, 3))
+    if lopsided:
+        points[..., lopsided] **= 3
+    split = {"points": points, "labels": [3] * 20, "parts": np.full((20, 500), part)}
+    arrays = {f"{side}_{name}": values for side in ("train", "test") for name, values in split.items()}
+    train, _ = load(bundle(tmp_path, class_names=None, category_names=list(SHAPENET), **arrays))
+    assert np.array_equal(train.points, points) != turned
+    assert part in train.category_parts[3]
+
+
+def test_own_rooms_get_a_seeded_split_and_checked_values(tmp_path):
+    room = {"xyz": POINTS[0] + 4e6, "rgb": np.full((8, 3), 0.2), "label": [0, 1] * 4}
+    arrays = {f"{name}/{key}": values for name in "abcde" for key, values in room.items()}
+    np.savez(tmp_path / "rooms.npz", rooms=list("abcde"), class_names=["floor", "wall"], **arrays)
+    train, test = load(tmp_path / "rooms.npz")
+    assert (len(train), len(test), test[0].fields["colors"][0].tolist()) == (4, 1, [51] * 3)
+    np.testing.assert_array_equal(test[0].points, room["xyz"])
+    np.savez(tmp_path / "rooms.npz", rooms=list("abcde"), class_names=["floor"], **arrays)
+    with pytest.raises(ValueError, match="must index the 1 class names"):
+        load(tmp_path / "rooms.npz")[0][0]

@@ -90,3 +90,16 @@ def test_workers_keep_order_warnings_and_errors(parse, paths, monkeypatch):
     paths[3].write_text("three")
     with pytest.raises(ValueError, match="three"):
         values(parse, paths)
+
+
+def test_entries_long_unused_are_dropped(parse, paths, tmp_path):
+    values(parse, paths)
+    (tmp_path / "cache/parsed/mine.npz").write_text("not an entry")
+    for entry in tmp_path.glob("cache/parsed/*"):
+        os.utime(entry, (0, 0))
+    values(parse, paths[:2])
+    parsing._prune.cache_clear()
+    values(parse, paths[:2], scale=2)
+    assert len(list(tmp_path.glob("cache/parsed/*"))) == 3
+    parse.calls.clear()
+    assert (values(parse, paths), parse.calls) == ([0, 1, 2, 3, 4], ["2", "3", "4"])
