@@ -11,6 +11,7 @@ KINDS: dict[str, Any] = {
     "npnet.ShapeEncoder": npnet.ShapeEncoder,
     "npnet.PointEncoder": npnet.PointEncoder,
     "npnet.PartSegmenter": npnet.PartSegmenter,
+    "npnet.SceneSegmenter": npnet.SceneSegmenter,
     "npnet.ShapeClassifier": npnet.ShapeClassifier,
     "pids.SceneSegmenter": pids.SceneSegmenter,
     "pids.ShapeClassifier": pids.ShapeClassifier,

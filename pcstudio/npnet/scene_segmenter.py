@@ -1,0 +1,165 @@
+"""Scene segmentation without training."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio import checks, devices
+from pcstudio.npnet import records
+from pcstudio.npnet.kernel_head import KernelHead, LandmarkFit, spread_over_classes
+from pcstudio.npnet.scene_descriptors import LEVELS, REACH, SceneDescriptors
+from pcstudio.npnet.scene_rows import Rows, RowSampler
+from pcstudio.npnet.space import Space, pieces
+from pcstudio.progress import progress
+from pcstudio.scenes.clouds import Scenes
+from pcstudio.scenes.inputs import Features, Inputs
+from pcstudio.scenes.model import SceneModel
+from pcstudio.scenes.tiling import tile_size
+
+_MOST_LANDMARKS, _MOST_BY_DEFAULT = 16384, 3072
+_ROWS_PER_LANDMARK, _FEWEST_ROWS = 32, 4096
+_CALIBRATION_ROWS = 8000
+
+
+class SceneSegmenter(SceneModel):
+    """Labels each point of a street, a room or any other scene with z up, by a kernel head on fixed descriptors.
+
+    Args:
+        cell: the side of the finest grid cell, in the clouds' units; by default it follows from their density.
+        features: what is read beside xyz: any of "height" (above the ground) and the clouds' fields. "auto" is
+            the height, with "colors" and "intensity" where the clouds have them.
+        penalty: the head's ridge penalty.
+        landmarks: the head's size; by default it grows with the training set, up to 3,072. Fitting time grows
+            with its cube, and labelling time in proportion.
+        device: "cpu" or "cuda"; by default the GPU if there is one.
+        random_state: seeds the choice of training points and landmarks.
+
+    Attributes:
+        classes_: the labels seen, sorted; the columns of `predict_proba`.
+        class_names_: those of the training set, if it had any; labels index them.
+        cell_, features_: the cell size and the features in use.
+    """
+
+    def __init__(
+        self,
+        cell: float | None = None,
+        features: Features = "auto",
+        *,
+        penalty: float = 0.03,
+        landmarks: int | None = None,
+        device: devices.Device = None,
+        random_state: int = 0,
+    ) -> None:
+        self.cell = cell
+        self.features = features
+        self.penalty = penalty
+        self.landmarks = landmarks
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, clouds: Any, labels: Any = None) -> Self:
+        """Learn from scenes with a label for each point: `labels`, or the Clouds' own; -1 is unlabelled."""
+        penalty = checks.number("penalty", self.penalty, 1e-9)
+        seed = checks.whole("random_state", self.random_state, 0, 2**32 - 1)
+        landmarks = None if self.landmarks is None else checks.whole("landmarks", self.landmarks, most=_MOST_LANDMARKS)
+        device, scenes = devices.resolve(self.device), Scenes(clouds, labels)
+        inputs = Inputs.fit(scenes, device, features=self.features, cell=self.cell, levels=LEVELS)
+        classes, counts = scenes.class_counts()
+        landmarks = landmarks or min(3 * math.isqrt(counts.sum()), _MOST_BY_DEFAULT)
+        tile_points = tile_size(_bytes_per_point(inputs, len(classes)))
+        sampler = RowSampler(scenes, inputs, classes, device, tile_points, np.random.default_rng(seed))
+        rows = sampler.sample(counts, max(_ROWS_PER_LANDMARK * landmarks, _FEWEST_ROWS))
+        return self._adopt(inputs, _fit_head(rows, len(classes), landmarks, penalty, seed), classes, scenes.class_names)
+
+    def transform(self, clouds: Any, *, tile_points: int | None = None) -> Any:
+        """Each point's float32 descriptor."""
+
+        def model(points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+            described = SceneDescriptors.of(self.inputs_, points, features)
+            return described[torch.arange(len(described), device=points.device)], described.pyramid.inverse[0]
+
+        scenes = Scenes(clouds)
+        out = [
+            self._per_point(scenes.cloud(index), scenes.name(index), lambda rows: rows, tile_points, model)
+            for index in self._each(scenes)
+        ]
+        return out[0] if scenes.single else out
+
+    @property
+    def cell_(self) -> float:
+        return self.inputs_.cell
+
+    @property
+    def features_(self) -> tuple[str, ...]:
+        return self.inputs_.names
+
+    def _scores(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        if self.head_.rows.device != points.device:
+            (self.head_,) = records.on_device(points.device, self.head_)
+        described, head = SceneDescriptors.of(self.inputs_, points, features), self.head_
+        cells = torch.arange(len(described), device=points.device)
+        scores = points.new_empty(len(cells), len(self.classes_))
+        for part in pieces(len(cells), len(head.rows), points.device):
+            scores[part] = head.scores(head.space(described[cells[part]]))
+        return described.smoothed(scores), described.pyramid.inverse[0]
+
+    def _probabilities(self, scores: Tensor) -> Tensor:
+        return torch.cat([self.head_.calibration(piece).float() for piece in scores.split(1 << 16)])
+
+    def _reach(self) -> float:
+        return REACH * self.inputs_.cell
+
+    def _bytes_per_point(self) -> int:
+        return _bytes_per_point(self.inputs_, len(self.classes_))
+
+    def _adopt(self, inputs: Inputs, head: KernelHead, classes: np.ndarray, class_names: list[str] | None) -> Self:
+        self.inputs_, self.classes_, self.class_names_ = inputs, classes, class_names
+        self.head_: KernelHead = head
+        return self
+
+    def _state(self) -> dict[str, Any]:
+        self._require_fitted("head_")
+        return {
+            "inputs": self.inputs_.record(),
+            "head": records.record(self.head_),
+            "classes": self.classes_,
+            "class_names": self.class_names_,
+        }
+
+    def _restore(self, state: dict[str, Any], rebuild: Callable[[dict[str, Any]], Any]) -> Self:
+        head = records.restore(KernelHead, state["head"], torch.device("cpu"), {})
+        return self._adopt(Inputs.restore(state["inputs"]), head, state["classes"], state["class_names"])
+
+
+def _bytes_per_point(inputs: Inputs, classes: int) -> int:
+    return 1000 + 100 * inputs.width + 12 * classes
+
+
+def _solved(solver: LandmarkFit) -> KernelHead:
+    """The head so far, uncalibrated: `solve` wants rows to leave out, and learns nothing from a lone one."""
+    lone = torch.zeros(1, dtype=torch.long, device=solver.landmarks.device)
+    return solver.solve(solver.landmarks[:1], lone, lone)[0]
+
+
+def _fit_head(rows: Rows, classes: int, landmarks: int, penalty: float, seed: int) -> KernelHead:
+    """The head on all rows, calibrated on what the held rows scored before they were added."""
+    space = Space.standard(rows.descriptors)
+    placed, codes, held = space(rows.descriptors), rows.codes, rows.held
+    solver = LandmarkFit(space, placed[spread_over_classes(codes, landmarks, seed)], classes, penalty)
+    with progress("Fitting the kernel head", len(codes)) as advance:
+        solver.add(placed[~held], codes[~held], advance)
+        before = _solved(solver)
+        solver.add(placed[held], codes[held], advance)
+    head = _solved(solver)
+
+    # Rare classes were favoured in the draw, and a class that only held rows have could not be answered.
+    weights = (rows.stands_for * held * torch.isin(codes, codes[~held])).cpu()
+    if not (count := min(int(weights.count_nonzero()), _CALIBRATION_ROWS)):
+        return head
+    drawn = torch.multinomial(weights, count, replacement=True, generator=torch.Generator().manual_seed(seed))
+    return replace(head, calibration=head.calibration.fitted(before.scores(placed[drawn]), codes[drawn]))

@@ -1,0 +1,230 @@
+"""The training-free scene model. `python tests/npnet/test_scene_segmenter.py` writes its saved fixture."""
+
+import pickle
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import pcstudio as pcs
+from pcstudio.io.container import FORMAT_VERSION
+from pcstudio.npnet import SceneSegmenter, scene_descriptors, scene_rows
+from pcstudio.scenes import tiling
+
+TRAIN, TEST = pcs.datasets.load("streets", train_scenes=4, test_scenes=2, points=6000)
+STREET = TEST[0]
+FIXTURE = Path(__file__).parents[1] / "scenes" / "saved" / f"v{FORMAT_VERSION}" / "npnet-scene-segmenter.pcs"
+
+
+def placed(cloud, points, rows=slice(None)):
+    return pcs.Cloud(points[rows], cloud.labels[rows], fields={"intensity": cloud.fields["intensity"][rows]})
+
+
+def long_street(copies):
+    points = np.concatenate([STREET.points + np.array([90.0 * copy, 0, 0]) for copy in range(copies)])
+    fields = {"intensity": np.tile(STREET.fields["intensity"], copies)}
+    return pcs.Cloud(points, np.tile(STREET.labels, copies), fields=fields)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return SceneSegmenter(landmarks=256).fit(TRAIN)
+
+
+@pytest.fixture(scope="module")
+def labels(model):
+    return model.predict(STREET)
+
+
+def test_streets_are_learnt_and_probabilities_are_calibrated(model):
+    scores, probabilities = model.evaluate(TEST), np.concatenate(model.predict_proba(TEST))
+    truth = np.concatenate([cloud.labels for cloud in TEST])
+    assert scores.miou > 0.55
+    assert model.score(TEST) == scores.miou
+    assert np.mean(probabilities.argmax(1) == truth) == scores.accuracy > 0.8
+    assert (probabilities.dtype, model.class_names_) == (np.float32, TRAIN.class_names)
+    np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
+    assert pcs.metrics.calibration_error(probabilities, truth) < 0.05
+
+
+def test_labels_follow_their_points_through_shuffles_and_duplicates(model, labels):
+    rows = np.random.default_rng(0).permutation(2 * len(STREET)) % len(STREET)
+    assert np.mean(model.predict(placed(STREET, STREET.points, rows)) == labels[rows]) > 0.995
+    np.testing.assert_array_equal(model.predict([TEST[1], STREET])[1], labels)
+
+
+def test_map_coordinates_and_an_outlier_leave_the_labels(model, labels):
+    mapped = STREET.points + np.array([512345.678, 4123456.789, 321.0])
+    assert np.mean(model.predict(placed(STREET, mapped)) == labels) > 0.999
+    mapped[0] = [-3e9, 1e6, 1e9]
+    probabilities = model.predict_proba(placed(STREET, mapped))
+    assert np.isfinite(probabilities).all()
+    assert np.mean(probabilities.argmax(1) == labels) > 0.98
+
+
+def test_millimetres_score_as_metres_do(model):
+    train, test = ([placed(cloud, cloud.points * 1000) for cloud in part] for part in (TRAIN, TEST))
+    scaled = clone(model).fit(train)
+    assert scaled.cell_ == pytest.approx(1000 * model.cell_)
+    assert scaled.score(test) == pytest.approx(model.score(TEST), abs=0.02)
+
+
+def test_tiles_change_nothing(model, monkeypatch):
+    cloud, sizes, scores = long_street(5), [], model._scores
+    whole = model.predict_proba(cloud)
+    monkeypatch.setattr(model, "_scores", lambda points, rest: sizes.append(len(points)) or scores(points, rest))
+    np.testing.assert_allclose(model.predict_proba(cloud, tile_points=8000), whole, atol=1e-3)
+    assert len(sizes) > 1
+    assert max(sizes) <= 8000
+
+
+def test_a_training_scene_too_large_to_hold_is_tiled(monkeypatch):
+    cloud, model = long_street(3), SceneSegmenter(0.2, landmarks=64)
+    monkeypatch.setattr(scene_rows, "_KEPT_IN_VIEWS", (1.0,))
+    whole = model.fit(cloud).score(STREET)
+    monkeypatch.setattr(tiling, "_TILE_BYTES", 12_000_000)
+    assert model.fit(cloud).score(STREET) == pytest.approx(whole, abs=0.08)
+
+
+def test_scenes_stream_past_and_only_enough_are_described(monkeypatch):
+    alive, most, described, describe = weakref.WeakSet(), [], [], scene_descriptors.SceneDescriptors.of
+
+    def read():
+        alive.add(cloud := placed(STREET, STREET.points, slice(600)))
+        most.append(len(alive))
+        return cloud
+
+    monkeypatch.setattr(scene_rows, "_POINTS_READ", 6000)
+    monkeypatch.setattr(scene_rows, "_POINTS_VIEWED", 1)
+    monkeypatch.setattr(scene_rows.SceneDescriptors, "of", lambda *given: described.append(1) or describe(*given))
+    SceneSegmenter(landmarks=16).fit(pcs.datasets.SceneSet([read] * 60, TRAIN.class_names, ids=range(60)))
+    assert max(most) <= 2
+    assert 10 <= len(described) < 20
+
+
+def test_the_scenes_read_hold_every_class():
+    counts = np.zeros((500, 3), int)
+    counts[:400, 0], counts[123, 1], counts[450, 2] = 1000, 1, 1
+    chosen = scene_rows.enough_scenes(counts, 3000, np.random.default_rng(0))
+    assert {123, 450} < set(chosen)
+    assert len(chosen) == len(set(chosen)) == 4
+
+
+@pytest.mark.parametrize(
+    "points",
+    [np.zeros((1, 3)), np.ones((5, 3)), np.eye(5, 3), np.eye(5, 3) * [1, 1, 1e9], np.arange(40)[:, None] * [1, 0, 0]],
+    ids=["one", "coincident", "five", "outlier", "line"],
+)
+def test_tiny_clouds_are_fitted_and_labelled(model, points):
+    cloud = pcs.Cloud(points, np.arange(len(points)) % 2, fields={"intensity": np.full(len(points), 0.3)})
+    for fitted in (model, SceneSegmenter().fit(cloud)):
+        probabilities = fitted.predict_proba(cloud)
+        assert probabilities.shape == (len(points), len(fitted.classes_))
+        np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
+
+
+def test_sparse_labels_with_gaps_in_their_numbers():
+    given = np.where((STREET.labels < 4) & (np.arange(len(STREET)) % 10 == 0), 10 * STREET.labels + 5, -1)
+    model = SceneSegmenter(landmarks=128).fit([STREET.points, TEST[1].points], [given, np.full(len(TEST[1]), -1)])
+    assert (model.classes_.tolist(), model.features_) == ([5, 15, 25, 35], ("height",))
+    scores = model.evaluate(STREET.points, 10 * STREET.labels + 5)
+    assert min(scores.iou[5], scores.iou[35]) > 0.3
+    assert scores.iou[75] == 0
+
+
+def test_colour_alone_can_tell_classes_apart_and_is_then_required():
+    def painted(seed):
+        random = np.random.default_rng(seed)
+        points, red = random.random((2000, 3)) * [5, 5, 0], random.random(2000) < 0.5
+        colors = (red[:, None] * [180, 0, 0] + random.integers(70, size=(2000, 3))).astype(np.uint8)
+        return pcs.Cloud(points, red, fields={"colors": colors})
+
+    model = SceneSegmenter(0.03, landmarks=256).fit(painted(0))
+    assert model.evaluate(painted(1)).accuracy > 0.9
+    with pytest.raises(ValueError, match="has no 'colors'"):
+        model.predict(painted(1).points)
+
+
+def test_a_bad_training_scene_is_named():
+    bad = placed(STREET, STREET.points)
+    bad.fields["intensity"] = np.full(len(bad), np.nan)
+    scenes = pcs.datasets.SceneSet([lambda: STREET, lambda: bad], TRAIN.class_names, ids=["a.las", "b.las"])
+    with pytest.raises(ValueError, match=r"'intensity' of cloud 1 \(b.las\) .*NaN"):
+        SceneSegmenter().fit(scenes)
+
+
+@pytest.mark.parametrize("option", [{"landmarks": 0}, {"landmarks": 10**6}, {"penalty": 0}, {"random_state": -1}])
+def test_bad_options_are_named(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        SceneSegmenter(**option).fit(STREET)
+
+
+def test_an_unfitted_model_says_so(tmp_path):
+    for use in (lambda model: model.predict(STREET), lambda model: model.save(tmp_path / "model")):
+        with pytest.raises(NotFittedError):
+            use(SceneSegmenter())
+
+
+def test_the_form_of_a_neighbourhood_follows_its_covariance():
+    points = torch.from_numpy(np.random.default_rng(0).normal(size=(30, 3)) * [1, 0.2, 0.04]).float()
+    near = torch.nn.functional.pad(torch.arange(30, dtype=torch.int32).expand(30, 30), (0, 3), value=-1)
+    floor, wall = (scene_descriptors._geometry(turned, near, 1.0)[0][0] for turned in (points, points[:, [0, 2, 1]]))
+    spreads = (torch.linalg.eigvalsh(points.T.cov(correction=0)).flip(0) + 4e-4).sqrt()
+    for form in (floor, wall):
+        torch.testing.assert_close(torch.stack([form[0], form[1], form[2].exp()]), spreads, rtol=0.05, atol=0)
+    assert floor[3] > 2 * wall[3]
+    assert floor[4].exp() == pytest.approx(30)
+
+
+def test_descriptors_do_not_change_with_a_turn(model):
+    descriptors = model.transform(cloud := placed(STREET, STREET.points, slice(1500)))
+    assert descriptors.shape == (1500, model.head_.rows.shape[1])
+    points, features = model.inputs_.tensors(cloud, "", torch.device("cpu"))
+    turned = scene_descriptors.SceneDescriptors.of(
+        model.inputs_, points[:, [1, 0, 2]] * torch.tensor([-1, 1, 1]), features
+    )
+    assert np.isclose(turned[turned.pyramid.inverse[0]], descriptors, atol=0.01).mean() > 0.999
+
+
+def test_a_seed_gives_the_same_bits_and_backends_agree():
+    cloud = placed(STREET, STREET.points, slice(1500))
+    first, second = (SceneSegmenter(landmarks=32).fit(cloud) for _ in range(2))
+    np.testing.assert_array_equal(first.predict_proba(cloud), second.predict_proba(cloud))
+    with pcs.backend("reference"):
+        plain = first.predict_proba(cloud)
+    np.testing.assert_allclose(plain, first.predict_proba(cloud), atol=2e-3)
+
+
+def test_a_model_comes_back_whole(model, labels, tmp_path):
+    model.save(tmp_path / "first")
+    loaded = pcs.load(tmp_path / "first")
+    loaded.save(tmp_path / "second")
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+    for copy in (loaded, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict(STREET), labels)
+        assert copy.class_names_ == TRAIN.class_names
+
+
+def test_the_released_format_gives_the_answers_it_gave():
+    saved = np.load(FIXTURE.with_suffix(".npz"))
+    cloud = pcs.Cloud(saved["points"], fields={"intensity": saved["intensity"]})
+    np.testing.assert_allclose(pcs.load(FIXTURE).predict_proba(cloud), saved["answers"], atol=5e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*SemanticKITTI")
+def test_real_scans_are_learnt(shared):
+    train = pcs.datasets.load(shared / "data" / "semantickitti")[0]
+    halves = [placed(cloud, cloud.points, cloud.points[:, 0] > 2) for cloud in train.subset([0, 5, 7])]
+    scores = SceneSegmenter(landmarks=256).fit(halves[:2]).evaluate(halves[2])
+    assert scores.accuracy > 0.65
+
+
+if __name__ == "__main__":
+    FIXTURE.parent.mkdir(parents=True)  # released fixtures are never written again
+    small, query = SceneSegmenter(landmarks=16).fit(TRAIN[:2]), placed(STREET, STREET.points, slice(200))
+    small.save(FIXTURE)
+    np.savez(FIXTURE.with_suffix(".npz"), points=query.points, **query.fields, answers=small.predict_proba(query))
