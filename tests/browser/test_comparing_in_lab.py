@@ -51,7 +51,8 @@ def test_few_shot_lab(lab):
 
 
 def test_method_comparison(lab):
-    output = lab.run(DATA + f"studio = pcs.widgets.MethodComparison(train, test, {SMALL})\nstudio")
+    options = f"corruptions=dict(noise=0.1, occlusion=0.5), {SMALL}"
+    output = lab.run(DATA + f"studio = pcs.widgets.MethodComparison(train, test, {options})\nstudio")
     lab.until("not studio.busy")
     cells = output.locator(".pcs-scoreboard td")
     lab.until(lambda: cells.all_inner_texts() == lab.value("sum(studio.scoreboard.cells[1:], [])"))
