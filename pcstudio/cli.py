@@ -2,14 +2,19 @@
 
 import argparse
 import sys
+from ast import literal_eval
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 from pcstudio import __version__
 from pcstudio.commands import console
 
-_DATA = "a folder with one subfolder for each class, an .npz file, or a benchmark's name such as modelnet40"
+_DATA = (
+    "a folder with one subfolder for each class; a labelled scene, or a folder of them; an .npz data set; "
+    "or a name such as modelnet40, semantickitti or streets"
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,20 +34,32 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2)
 
 
+class _Setting(argparse.Action):
+    """Gathers the estimator's options in one dictionary, so that those not given keep its own defaults."""
+
+    def __init__(self, option_strings: list[str], dest: str, **more: Any) -> None:
+        super().__init__(option_strings, "settings", **more)
+        self.name = dest
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
+        given = value if isinstance(value, dict) else {self.name: True if self.nargs == 0 else value}
+        namespace.settings = (namespace.settings or {}) | given
+
+
 def parser() -> argparse.ArgumentParser:
-    top = _Parser(prog="pcstudio", description="Classify and segment point clouds, without training.")
+    top = _Parser(prog="pcstudio", description="Classify and segment point clouds.")
     top.add_argument("--version", action="version", version=f"pcstudio {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, describe in (
         ("lab", "copy the notebooks to a folder and open them in JupyterLab", _lab),
-        ("fit", "make a model from labelled shapes", _fit),
+        ("fit", "make a model from labelled shapes or scenes", _fit),
         ("predict", "label files with a model", _predict),
-        ("evaluate", "score a model on shapes that it was not fitted on", _evaluate),
+        ("evaluate", "score a model on data that it was not fitted on", _evaluate),
         ("reproduce", "rerun a table of a paper, and print both sets of figures", _reproduce),
-        ("doctor", "show the backend and versions, and check each kernel", _device),
+        ("doctor", "show the backend and versions, and check each kernel", _doctor),
     ):
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        describe(command.add_argument)
+        describe(command)
         command.add_argument("--traceback", action="store_true", help="on an error, show where it arose")
     return top
 
@@ -53,8 +70,34 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _features(text: str) -> str | list[str]:
+    return text if text == "auto" else [] if text == "none" else text.replace(",", " ").split()
+
+
+def _numbers(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected label numbers, as in 0,1, got {text!r}") from None
+
+
+def _assignment(text: str) -> dict[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, got {text!r}")
+    name = name.strip().replace("-", "_")
+    try:
+        return {name: literal_eval(value.title() if value in ("true", "false", "none") else value)}
+    except (ValueError, SyntaxError):
+        return {name: value}
+
+
 def _device(add: Any) -> None:
     add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+
+
+def _votes(add: Any) -> None:
+    add("--votes", type=int, metavar="N", help="for a PIDS network, average this many turned passes")
 
 
 def _files(add: Any, default_up: str) -> None:
@@ -67,52 +110,99 @@ def _benchmarks(add: Any) -> None:
     add("--download", action=argparse.BooleanOptionalAction, help="fetch a free benchmark (default: if no --root)")
 
 
-def _lab(add: Any) -> None:
+def _data(add: Any, default_up: str) -> None:
+    _files(add, default_up)
+    add("--unlabelled", type=_numbers, metavar="LABELS", help="labels in your scenes that mean no class, as in 0,1")
+    add("--test-area", type=int, metavar="N", help="the area of S3DIS to test on (default: 5)")
+    _benchmarks(add)
+
+
+def _doctor(command: argparse.ArgumentParser) -> None:
+    _device(command.add_argument)
+
+
+def _lab(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add("folder", type=_path, nargs="?", default="pcstudio-notebooks", help="default: %(default)s")
     add("--copy-only", action="store_true", help="do not start JupyterLab")
     add("--no-browser", action="store_true", help="only print the address")
     add("--port", type=int, help="JupyterLab's port; its other options may follow a final --")
 
 
-def _fit(add: Any) -> None:
+def _fit(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add("data", help=_DATA)
     add("-o", "--output", type=_path, required=True, metavar="MODEL", help="the file to save the model in")
-    add("--parts", action="store_true", help="learn the label on each point")
-    add("--shapes", action="store_true", help="learn each file's class (the default where there are classes)")
-    add("--test-size", type=float, metavar="SHARE", help="hold out this share of a folder that has no test split")
-    add("--all", action="store_true", dest="everything", help="fit on the test split too")
-    add("--preset", default="npnet", help="the encoder: npnet (default), point-nn, point-gn, ...")
-    add("--head", choices=("kernel", "bank"), default="kernel", help="default: %(default)s")
-    add("--rotation", choices=("yaw", "any"), help="for shapes turned about the up axis, or in any pose")
-    add("--keep-size", action="store_true", help="tell shapes apart by their real size too")
-    add("--seed", type=int, default=0, help="for --test-size and the head (default: %(default)s)")
-    _files(add, "z")
-    _benchmarks(add)
+    add("--method", choices=("npnet", "pids"), default="npnet", help="npnet (default) trains nothing; pids, a network")
+    add("--preset", help="an encoder such as point-nn, or a recipe of the PIDS paper such as semantickitti")
+    add(
+        "--set", action=_Setting, type=_assignment, metavar="NAME=VALUE", help="any option of the estimator; repeatable"
+    )
+    add("--seed", type=int, default=0, help="for --test-size and the model (default: %(default)s)")
     _device(add)
 
+    add = command.add_argument_group("what to learn (default: by the data)").add_mutually_exclusive_group().add_argument
+    for task, meaning in (
+        ("shapes", "each file's class, which is its subfolder"),
+        ("parts", "the label on each point of single objects"),
+        ("scenes", "the label on each point of scans or rooms"),
+    ):
+        add(f"--{task}", action="store_const", const=task, dest="task", help=meaning)
 
-def _predict(add: Any) -> None:
+    add = command.add_argument_group("data").add_argument
+    add("--test-size", type=float, metavar="SHARE", help="hold out this share of a folder that has no test split")
+    add("--all", action="store_true", dest="everything", help="fit on the test split too")
+    _data(add, "z")
+
+    setting = partial(command.add_argument_group("npnet on shapes").add_argument, action=_Setting)
+    setting("--head", choices=("kernel", "bank"), help="default: kernel")
+    setting("--rotation", choices=("yaw", "any"), help="for shapes turned about the up axis, or in any pose")
+    setting("--keep-size", nargs=0, help="tell shapes apart by their real size too")
+
+    setting = partial(command.add_argument_group("scenes, and pids on shapes").add_argument, action=_Setting)
+    setting("--cell", type=float, metavar="SIZE", help="the finest grid (default: from the data)")
+    setting(
+        "--features", type=_features, metavar="NAMES", help="what is read besides xyz, as in height,colors; or none"
+    )
+
+    add = command.add_argument_group("pids").add_argument
+    setting = partial(add, action=_Setting)
+    setting("--architecture", metavar="NAME", help="nas, handcrafted-1, handcrafted-2, kpconv, or one written out")
+    setting("--width", type=float, metavar="FACTOR", help="multiplies the network's widths")
+    setting("--steps", type=int, metavar="N", help="how many batches to train on")
+    add("--checkpoint", type=_path, metavar="FILE", help="keep the run's state here; the same command resumes from it")
+
+
+def _predict(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add("model", type=_path, help="a file saved by fit, or by model.save")
     add("inputs", type=_path, nargs="+", metavar="FILE_OR_FOLDER", help="folders are searched at any depth")
-    add("-o", "--output", type=_path, help="a .csv file; for a part model, a folder, or one cloud file")
-    add("--format", choices=("ply", "las", "laz", "npz", "csv"), help="of clouds (default: the input's, else ply)")
+    add("-o", "--output", type=_path, help="a .csv file; for parts or scenes, a folder, or one cloud file")
+    formats = ("ply", "las", "laz", "npz", "csv", "label")
+    add("--format", choices=formats, help="of clouds (default: the input's, else ply); label is KITTI's")
     add("--category", help="for a part model, the class of all the inputs (default: inferred)")
+    _votes(add)
     _files(add, "as for fit")
     _device(add)
 
 
-def _evaluate(add: Any) -> None:
+def _evaluate(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add("model", type=_path, help="a file saved by fit, or by model.save")
     add("data", help=_DATA)
     add("-o", "--output", type=_path, metavar="CSV", help="also write the table of classes here")
-    add("--include-seen", action="store_true", help="also score shapes that the model may have been fitted on")
-    _files(add, "as for fit")
-    _benchmarks(add)
+    add("--include-seen", action="store_true", help="also score what the model may have been fitted on")
+    _votes(add)
+    _data(add, "as for fit")
     _device(add)
 
 
-def _reproduce(add: Any) -> None:
-    add("table", nargs="?", help="npnet-1 to npnet-6; leave it out to list them")
+def _reproduce(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("table", nargs="?", help="such as npnet-1 or pids-4; leave it out to list them")
     add("-o", "--output", type=_path, metavar="CSV", help="also write the figures here")
+    add("--steps", type=int, metavar="N", help="train each network for this many steps (default: the paper's recipe)")
+    add("--checkpoint", type=_path, metavar="FOLDER", help="where runs are kept and resumed from (default: the cache)")
+    _votes(add)
     _benchmarks(add)
     _device(add)

@@ -6,32 +6,39 @@ import re
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Any
 
 # The library's messages name its keywords. These are the same options as a user of the command types them.
-_FLAGS = {
+_FLAGS: dict[str, Any] = {
     r"\bload\('([\w-]+)', root=('.*?')\)": r"\1 --root \2",
     r"\bdownload=True": "--download",
     r"\b(root|columns|device)=(?=['\"])": r"--\1 ",
-    r"\b(root|columns)=(?=[ .,]|$)": r"--\1",
+    r"\b(root|columns|checkpoint|unlabelled)=(?=[ .,]|$)": r"--\1",
     r"\btest_size\b(?= must|;)": "--test-size",
+    r'\bkind="(\w+)"': r"--\1",
+    r"\bclass_names=\{label: name\}": "a classes.txt with a name for each label from 0",
+    r"\bfeatures=\[(.*?)\]": lambda found: "--features " + (re.sub("[' ]", "", found[1]) or "none"),
+    r"\btest_area\b": "--test-area",
     r"\brandom_state(?= must)": "--seed",
 }
 
 
 def run(command: str, traceback: bool, options: dict[str, Any]) -> int:
     """Call a command's `run`, which returns an exit status or None for success."""
+    if not leads() and command != "fit":
+        return 0
     said: set[str] = set()
 
     def warn_once(message: object, *_: object) -> None:
-        if str(message) not in said:
+        if str(message) not in said and leads():
             said.add(str(message))
             complain(message, "warning")
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has γ, or a class's own script
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), redirect_stdout(sys.stdout if leads() else io.StringIO()):
         warnings.showwarning = warn_once  # type: ignore[assignment]
         try:
             status = import_module(f"pcstudio.commands.{command}").run(**options)
@@ -48,6 +55,20 @@ def run(command: str, traceback: bool, options: dict[str, Any]) -> int:
                 raise
             complain(reason(error))
             return 1
+
+
+def leads() -> bool:
+    """Of the processes that `torchrun` starts, only the first prints and writes."""
+    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
+def log_training(model: Any) -> None:
+    """A line on stderr for each of a network's reports, which a job's log keeps where a bar would not show."""
+    from tqdm import tqdm
+
+    last = model.history_.iloc[-1]
+    scores = f"loss {last['loss']:.3f}, accuracy {last['accuracy']:.1%} on the training batches"
+    tqdm.write(f"step {last['step']:,.0f} of {model.steps:,}: {scores}", file=sys.stderr)
 
 
 def reason(error: Exception) -> str:

@@ -1,60 +1,46 @@
-"""The DATA argument of `fit` and `evaluate`, as sets of shapes."""
+"""The DATA argument of `fit` and `evaluate`, as sets of shapes or of scenes."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pcstudio import datasets
+from pcstudio.cloud import Cloud
 from pcstudio.datasets import SceneSet, ShapeSet
 from pcstudio.datasets.benchmarks import recognise
-from pcstudio.datasets.folders import _SCENE_POINTS
+from pcstudio.datasets.folders import load_scene
 from pcstudio.datasets.sets import observed_parts
 from pcstudio.datasets.tree import survey
+from pcstudio.io import SUFFIXES
 
-_SCENE_BENCHMARKS = ("s3dis", "semantickitti")
+Task = Literal["shapes", "parts", "scenes"]
 
 
-def load_shapes(
-    source: str,
-    *,
-    task: str | None,
-    test_size: float | None = None,
-    usual_up: str | None = None,
-    **options: Any,
-) -> tuple[ShapeSet, ShapeSet]:
-    """(train, test). A folder with no split of its own is all in `train`, unless `test_size` is given.
+def load_data(source: str, task: Task | None, usual: dict[str, Any], **options: Any) -> tuple[Any, Any]:
+    """(train, test). The user's own files are all in `train`, unless they have a split or `test_size` is given.
 
     Args:
-        task: "shapes", "parts", or None to go by the data.
-        usual_up: the up axis of a user's folder, if `up` is not given. Benchmarks have their own.
+        task: None goes by the data.
+        usual: options that hold for the user's own files unless given. Benchmarks have their own.
     """
-    folder = Path(source).expanduser()
-    if source.lower() in _SCENE_BENCHMARKS and not folder.is_dir():
-        raise _scenes(source)
-    named = options.get("root") or source == "procedural"
-    own = bool(source) and folder.is_dir() and not named and recognise(folder.resolve()) is None
-    if own:
-        test_size, options["up"] = test_size or 0, options.get("up") or usual_up
-        classes = {item.category for item in survey(folder.resolve()) if item.category}
-        if task:
-            if task == "shapes" and not classes:
-                raise ValueError(f"{source} needs one subfolder for each class, named after it")
-            options["kind"] = "scenes" if task == "parts" and len(classes) < 2 else "shapes"
-    try:
-        train, test = datasets.load(source, test_size=test_size, **options)
-    except ValueError as error:
-        if 'kind="scenes"' not in str(error):
-            raise
-        raise _scenes(source, " If each subfolder is a class of objects, pass --shapes or --parts.") from error
-    if isinstance(train, SceneSet):
-        if not own:
-            raise _scenes(source)
-        category = min(classes, default=folder.resolve().name)
-        train, test = (_objects(scenes, source, category, any_size=task == "parts") for scenes in (train, test))
-        train.category_parts = test.category_parts = observed_parts(train, test)["category_parts"]
-    if task == "parts" and (train if len(train) else test).parts is None:
+    path = Path(source).expanduser()
+    given = {name: value for name, value in options.items() if value is not None}
+    own_options = {name: value for name, value in usual.items() if value is not None} | given
+    named = not source or "root" in given or source == "procedural"
+    if not named and path.is_file() and path.suffix.lower() in set(SUFFIXES) - {".npz"}:
+        train, test = _one_scene(path, task, own_options)
+    elif not named and path.is_dir() and recognise(path.resolve()) is None:
+        train, test = _own_folder(source, path.resolve(), task, {"test_size": 0} | own_options)
+    else:
+        train, test = datasets.load(source, **given)
+
+    found = "scenes" if isinstance(train, SceneSet) else "shapes"
+    if task and (task == "scenes") != (found == "scenes"):
+        raise ValueError(f"{source} holds {found}, where {'shapes' if found == 'scenes' else 'scenes'} are needed")
+    if task == "parts" and isinstance(train, ShapeSet) and (train if len(train) else test).parts is None:
         raise ValueError(
             f"parts need a label on each point of every shape, and {source} lacks them. "
             'For text without a header, say where the label is, as in --columns "x y z label".'
@@ -62,10 +48,14 @@ def load_shapes(
     return train, test
 
 
-def joined(first: ShapeSet, second: ShapeSet) -> ShapeSet:
+def joined(first: Any, second: Any) -> Any:
     """The two splits of one data set as one set."""
     if not len(first) or not len(second):
         return first if len(first) else second
+    if isinstance(first, SceneSet):
+        readers = [partial(scenes.__getitem__, row) for scenes in (first, second) for row in range(len(scenes))]
+        ids = [*first.ids, *second.ids]
+        return SceneSet(readers, first.class_names, ids=ids, class_ids=first.class_ids, name=first.name)
     both: dict[str, Any] = {}
     for field in ("points", "labels", "parts", "groups", "ids"):
         a, b = getattr(first, field), getattr(second, field)
@@ -77,21 +67,30 @@ def joined(first: ShapeSet, second: ShapeSet) -> ShapeSet:
     return replace(first, **both)
 
 
-def names_of(shapes: ShapeSet) -> np.ndarray:
-    """Each shape's class, by name."""
-    return np.array(shapes.class_names)[shapes.labels]
+def _one_scene(path: Path, task: Task | None, options: dict[str, Any]) -> tuple[SceneSet, SceneSet]:
+    if task in ("shapes", "parts"):
+        raise ValueError(f"{path} is one cloud; shapes come in a folder")
+    if options.get("test_size"):
+        raise ValueError(f"--test-size holds out whole files, and {path} is only one")
+    scene = load_scene(path, **{name: options[name] for name in ("up", "columns", "unlabelled") if name in options})
+    return scene, scene.subset([])
 
 
-def _objects(scenes: SceneSet, source: str, category: str, any_size: bool) -> ShapeSet:
+def _own_folder(source: str, folder: Path, task: Task | None, options: dict[str, Any]) -> tuple[Any, Any]:
+    classes = {item.category for item in survey(folder) if item.category}
+    if task == "shapes" and not classes:
+        raise ValueError(f"{source} needs one subfolder for each class, named after it")
+    one_category = task == "parts" and len(classes) < 2
+    kind = "scenes" if one_category else "shapes" if task == "parts" else task
+    train, test = datasets.load(source, kind=kind, **options)
+    if one_category:
+        train, test = (_objects(scenes, min(classes, default=folder.name)) for scenes in (train, test))
+        train.category_parts = test.category_parts = observed_parts(train, test)["category_parts"]
+    return train, test
+
+
+def _objects(scenes: SceneSet, category: str) -> ShapeSet:
     """Labelled clouds as shapes of one category. Parts keep the numbers that the files use."""
-    clouds, parts = [], []
-    for cloud in scenes:
-        if len(cloud) > _SCENE_POINTS and not any_size:
-            raise _scenes(source, " If each file is one object with labelled parts, pass --parts.")
-        clouds.append(cloud)
-        parts.append(np.append(scenes.class_ids, -1)[cloud.labels])
+    clouds: list[Cloud] = list(scenes)
+    parts = [np.append(scenes.class_ids, -1)[cloud.labels] for cloud in clouds]
     return ShapeSet(clouds, np.zeros(len(clouds)), [category], parts=parts, ids=scenes.ids, name=scenes.name)
-
-
-def _scenes(source: str, hint: str = "") -> ValueError:
-    return ValueError(f"{source} holds scenes, and the command works only on shapes and their parts.{hint}")

@@ -25,10 +25,10 @@ class Input(NamedTuple):
 
 
 class Reader:
-    """Runs work on files, reporting and counting those that fail."""
+    """Runs work on files, reporting and counting those that fail. `scenes` go one by one, with their own progress."""
 
-    def __init__(self, up: str, columns: str | None) -> None:
-        self.up, self.columns = up, columns
+    def __init__(self, up: str, columns: str | None, *, scenes: bool) -> None:
+        self.up, self.columns, self.scenes = up, columns, scenes
         self.done = self.failed = 0
 
     def fail(self, path: Path, error: Exception) -> None:
@@ -57,22 +57,26 @@ class Reader:
                 continue
             batch[path] = cloud
             rows += len(cloud) + (0 if cloud.faces is None else len(cloud.faces))
-            if len(batch) >= _BATCH_FILES or rows >= _BATCH_ROWS:
+            if self.scenes or len(batch) >= _BATCH_FILES or rows >= _BATCH_ROWS:
                 yield batch
                 batch, rows = {}, 0
         if batch:
             yield batch
 
     def _worked(self, batch: dict[Path, Cloud], work: Work) -> list[tuple[Path, Cloud, Any]]:
-        upright = [Cloud(z_up(cloud.points, self.up), faces=cloud.faces) for cloud in batch.values()]
+        upright = [self._upright(cloud) for cloud in batch.values()]
         try:
-            with reporting_to(lambda *_: None):
+            with nullcontext() if self.scenes else reporting_to(lambda *_: None):
                 return list(zip(batch, batch.values(), work(upright), strict=True))
         except (ValueError, MemoryError) as error:
             if len(batch) > 1:  # find the culprit
                 return [result for path, cloud in batch.items() for result in self._worked({path: cloud}, work)]
             self.fail(next(iter(batch)), error)
             return []
+
+    def _upright(self, cloud: Cloud) -> Cloud:
+        fields = {name: z_up(values, self.up) if name == "normals" else values for name, values in cloud.fields.items()}
+        return Cloud(z_up(cloud.points, self.up), faces=cloud.faces, fields=fields)
 
 
 def find_inputs(given: list[Path], reader: Reader, model: Path, is_result: Callable[[Path], bool]) -> list[Input]:

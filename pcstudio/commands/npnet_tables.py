@@ -48,15 +48,8 @@ def _gflops(encoder: Any) -> float:
     return sum(count_flops(encoder).values()) / 1e9
 
 
-def _quote(report: Report, number: str) -> dict[str, Any]:
-    """Add the trained methods' rows, and return the figures to rerun by data set and method."""
-    table = _PAPER[number]
-    report.quoted = [dict(zip(table["columns"], row, strict=True)) for row in table["trained"]]
-    return table["rerun"]
-
-
 def classification(number: str, report: Report) -> None:
-    for data, published in _quote(report, number).items():
+    for data, published in report.quote(_PAPER[number]).items():
         if not (copy := report.benchmark(data)):
             continue
         for method, figure in published.items():
@@ -80,7 +73,7 @@ def classification(number: str, report: Report) -> None:
 
 
 def few_shot(report: Report) -> None:
-    published = _quote(report, "4")
+    published = report.quote(_PAPER["4"])
     settings = {f"{way}-way {shot}-shot": (way, shot) for way in _WAYS for shot in _SHOTS}
     try:
         folds = {name: datasets.episodes(*setting, root=report.root) for name, setting in settings.items()}
@@ -119,7 +112,7 @@ def few_shot(report: Report) -> None:
 
 
 def parts(report: Report) -> None:
-    ((data, published),) = _quote(report, "5").items()
+    ((data, published),) = report.quote(_PAPER["5"]).items()
     if not (copy := report.benchmark(data)):
         return
     train, test = copy.train, copy.test
@@ -170,11 +163,11 @@ def efficiency(report: Report) -> None:
     ]
 
 
-TABLES = [
-    Table("ModelNet40, accuracy (%)", partial(classification, "1")),
-    Table("ModelNet-R, accuracy (%)", partial(classification, "2")),
-    Table("ScanObjectNN, accuracy (%)", partial(classification, "3")),
-    Table("few-shot ModelNet40, accuracy (%)", few_shot),
-    Table("ShapeNetPart, mIoU (%)", parts),
-    Table("operations, memory and time", efficiency),
-]
+TABLES = {
+    1: Table("ModelNet40, accuracy (%)", partial(classification, "1")),
+    2: Table("ModelNet-R, accuracy (%)", partial(classification, "2")),
+    3: Table("ScanObjectNN, accuracy (%)", partial(classification, "3")),
+    4: Table("few-shot ModelNet40, accuracy (%)", few_shot),
+    5: Table("ShapeNetPart, mIoU (%)", parts),
+    6: Table("operations, memory and time", efficiency),
+}

@@ -1,22 +1,26 @@
-"""`pcstudio predict`: a table of classes, or clouds with a part for each point."""
+"""`pcstudio predict`: a table of classes, or clouds with a label for each point."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from pcstudio import npnet
 from pcstudio.cloud import Cloud
 from pcstudio.commands import saved
 from pcstudio.commands.console import counted, print_row, printable
-from pcstudio.commands.inputs import Input, Reader, find_inputs
-from pcstudio.commands.outputs import check_output, check_table_output, is_predicted_cloud, is_table
-from pcstudio.io import SUFFIXES, write, write_table
+from pcstudio.commands.inputs import Reader, Work, find_inputs
+from pcstudio.commands.outputs import check_table_output, is_predicted_cloud, is_table
+from pcstudio.commands.scene_classes import classes_of
+from pcstudio.commands.targets import LABELS, targets_of
+from pcstudio.datasets.files import some
+from pcstudio.io import write, write_table
 
-COLUMNS = ("file", "label", "confidence", "novelty")
-_FORMATS = (".ply", ".las", ".laz", ".npz", ".csv")
+_COLUMNS = ("file", "label", "confidence")
 
 
 def run(
@@ -25,60 +29,83 @@ def run(
     output: Path | None,
     format: str | None,
     category: str | None,
+    votes: int | None,
     up: str | None,
     columns: str | None,
     device: str | None,
 ) -> int:
-    fitted = saved.load(model, device)
-    reader = Reader(up or fitted.up or "z", columns)
-    if not fitted.segments:
-        if format or category:
-            raise ValueError(f"--format and --category are for part models, and {model} classifies whole shapes")
-        check_table_output(output, COLUMNS)
-        if found := find_inputs(inputs, reader, model, lambda path: is_table(path, COLUMNS)):
+    fitted = saved.load(model, device, votes)
+    reader = Reader(up or fitted.notes.up or "z", columns, scenes=fitted.task == "scenes")
+    if category and fitted.task != "parts":
+        raise ValueError(f"--category is for part models, and {model} labels {fitted.task}")
+    if fitted.task == "shapes":
+        if format:
+            raise ValueError(f"--format is for models that label points, and {model} classifies whole shapes")
+        check_table_output(output, _COLUMNS)
+        if found := find_inputs(inputs, reader, model, lambda path: is_table(path, _COLUMNS)):
             _classify(fitted.model, [item.path for item in found], reader, output)
     elif output is None:
-        raise ValueError("a part model writes clouds, so it needs -o FOLDER")
+        raise ValueError("a model that labels points writes clouds, so it needs -o FOLDER")
     elif found := find_inputs(inputs, reader, model, lambda path: _is_result_in(output, path)):
-        _segment(fitted.model, _targets(found, output, format), reader, category)
-        print(f"Wrote {counted(reader.done, 'cloud')} to {printable(output)}.")
+        work = partial(_label_scenes, fitted) if fitted.task == "scenes" else _part_labeller(fitted.model, category)
+        _segment(work, targets_of(found, output, format), reader)
+        if reader.done:
+            print(f"Wrote {counted(reader.done, 'cloud')} to {printable(output)}.")
+        if reader.done and fitted.task == "scenes" and (classes := classes_of(fitted)).named:
+            legend = [f"{number} {name}" for name, number in zip(*classes, strict=True)]
+            print(f"Predictions: {printable(some(legend, 40))}.")
     if reader.failed and reader.done:
-        raise ValueError(f"{counted(reader.failed, 'input')} failed; the other {reader.done:,} were labelled")
+        raise ValueError(f"{counted(reader.failed, 'input')} failed, and {reader.done:,} succeeded")
     return int(reader.failed > 0)
 
 
 def _classify(model: Any, paths: list[Path], reader: Reader, output: Path | None) -> None:
-    encoder = saved.split_off_encoder(model)
+    encoder = saved.split_off_encoder(model) if isinstance(model, npnet.ShapeClassifier) else None
+    columns = [*_COLUMNS, "novelty"] if encoder else _COLUMNS
 
     def label(clouds: list[Cloud]) -> Iterator[tuple]:
-        descriptors = encoder.encode(clouds)
-        chances = model.predict_proba(descriptors)
-        return zip(model.classes_[chances.argmax(1)], chances.max(1), model.novelty(descriptors), strict=True)
+        given = encoder.encode(clouds) if encoder else clouds
+        chances, more = model.predict_proba(given), [model.novelty(given)] if encoder else []
+        return zip(model.classes_[chances.argmax(1)], chances.max(1), *more, strict=True)
 
     results = reader.results(paths, label, quiet=output is None)
     if output is None:
-        longest = (max(len(printable(text)) for text in texts) for texts in (paths, [*model.classes_, COLUMNS[1]]))
-        widths = [*longest, *map(len, COLUMNS[2:])]
-        for path, _, (name, confidence, novelty) in results:
+        longest = (max(len(printable(text)) for text in texts) for texts in (paths, [*model.classes_, columns[1]]))
+        widths = [*longest, *map(len, columns[2:])]
+        for path, _, (name, *figures) in results:
             if reader.done == 1:
-                print_row(COLUMNS, widths, 2)
-            print_row((path, name, f"{confidence:.3f}", f"{novelty:.2f}"), widths, 2)
+                print_row(columns, widths, 2)
+            print_row((path, name, *(f"{figure:.3f}" for figure in figures)), widths, 2)
     elif rows := [(os.fsencode(path).decode(errors="backslashreplace"), *result) for path, _, result in results]:
-        write_table(output, pd.DataFrame(rows, columns=COLUMNS))
+        write_table(output, pd.DataFrame(rows, columns=columns))
         print(f"Wrote {counted(len(rows), 'row')} to {printable(output)}.")
 
 
-def _segment(model: Any, targets: dict[Path, Path], reader: Reader, category: str | None) -> None:
+def _part_labeller(model: Any, category: str | None) -> Work:
     known = {str(name): name for name in model.categories_}
     if category is not None and category not in known:
         raise ValueError(f"--category must be one of {', '.join(known)}, got {category!r}")
 
-    def label(clouds: list[Cloud]) -> list[dict]:
+    def label(clouds: list[Cloud]) -> list[dict[str, np.ndarray]]:
         chances = model.predict_proba(clouds, None if category is None else [known[category]] * len(clouds))
-        return [{"prediction": model.classes_[rows.argmax(1)], "confidence": rows.max(1)} for rows in chances]
+        return [_fields(model.classes_, rows) for rows in chances]
 
-    for path, cloud, fields in reader.results(list(targets), label):
+    return label
+
+
+def _label_scenes(fitted: saved.Saved, clouds: list[Cloud]) -> list[dict[str, np.ndarray]]:
+    return [_fields(classes_of(fitted).ids, fitted.model.predict_proba(cloud)) for cloud in clouds]
+
+
+def _fields(classes: np.ndarray, chances: np.ndarray) -> dict[str, np.ndarray]:
+    return {"prediction": classes[chances.argmax(1)], "confidence": chances.max(1)}
+
+
+def _segment(work: Work, targets: dict[Path, Path], reader: Reader) -> None:
+    for path, cloud, fields in reader.results(list(targets), work):
         cloud.fields |= fields
+        if targets[path].suffix.lower() == LABELS:  # without the input's instance numbers, which are truth
+            cloud = Cloud(cloud.points, fields["prediction"], dropped=cloud.dropped)
         try:
             targets[path].parent.mkdir(parents=True, exist_ok=True)
             write(targets[path], cloud)
@@ -89,48 +116,3 @@ def _segment(model: Any, targets: dict[Path, Path], reader: Reader, category: st
 
 def _is_result_in(output: Path, path: Path) -> bool:
     return path.resolve().is_relative_to(output.resolve()) and is_predicted_cloud(path)
-
-
-def _targets(inputs: list[Input], output: Path, chosen: str | None) -> dict[Path, Path]:
-    """Each input's output file. All are checked before any is written."""
-    if output.suffix.lower() in SUFFIXES and not output.is_dir():
-        if len(inputs) > 1:
-            raise ValueError(f"{len(inputs):,} inputs need a folder, and {output} is the name of one cloud")
-        if output.suffix.lower() not in ([f".{chosen}"] if chosen else _FORMATS):
-            raise ValueError(f"{output} must end in {f'.{chosen}' if chosen else ', '.join(_FORMATS)}")
-        targets = [output]
-    elif output.is_file():
-        raise ValueError(f"{output} is a file; -o needs a folder")
-    else:
-        targets = [output / name for name in _names(inputs, chosen)]
-
-    if clashes := [target for target, claims in Counter(targets).items() if claims > 1]:
-        raise ValueError(f"two inputs would both be written to {clashes[0]}; rename one")
-    sources = {_identity(item.path) for item in inputs if item.path.exists()}
-    for target in targets:
-        if target.exists():
-            if _identity(target) in sources:
-                raise ValueError(f"{target} is an input, and is never overwritten; give -o another place")
-            check_output(target, is_predicted_cloud, "an earlier prediction")
-    return {item.path: target for item, target in zip(inputs, targets, strict=True)}
-
-
-def _names(inputs: list[Input], chosen: str | None) -> list[Path]:
-    """Each input's place below the folder that holds them all. Where two would clash, they keep their old suffix."""
-    top = os.path.commonpath([os.path.normpath(item.home.absolute()) for item in inputs])
-    places = [Path(os.path.relpath(item.path, top)) for item in inputs]
-    plain = [
-        place.with_suffix(f".{chosen}" if chosen else place.suffix if place.suffix.lower() in _FORMATS else ".ply")
-        for place in places
-    ]
-    claims = Counter(str(name).casefold() for name in plain)  # some file systems ignore case
-    return [
-        name if name == place or claims[str(name).casefold()] == 1 else Path(f"{place}{name.suffix}")
-        for place, name in zip(places, plain, strict=True)
-    ]
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    """The same for every link to a file."""
-    status = path.stat()
-    return status.st_dev, status.st_ino

@@ -1,5 +1,6 @@
 """`pcstudio reproduce`: a paper's table, with our figures beside its own."""
 
+import os
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -8,23 +9,29 @@ from typing import Any
 import pandas as pd
 import torch
 
-from pcstudio import __version__, devices
-from pcstudio.commands import npnet_tables
-from pcstudio.commands.console import print_table
+from pcstudio import __version__, checks, devices
+from pcstudio.commands import npnet_tables, pids_tables
+from pcstudio.commands.console import counted, print_table
 from pcstudio.commands.doctor import describe
 from pcstudio.commands.outputs import check_table_output
-from pcstudio.commands.report import Report, Table
+from pcstudio.commands.report import Report
 from pcstudio.io import write_table
 
-# A table is called <paper>-<number>. Another paper adds one entry.
-PAPERS: dict[str, list[Table]] = {"npnet": npnet_tables.TABLES}
-TABLES = {f"{paper}-{number}": table for paper, tables in PAPERS.items() for number, table in enumerate(tables, 1)}
+_PAPERS = {"npnet": npnet_tables.TABLES, "pids": pids_tables.TABLES}
+TABLES = {f"{paper}-{number}": table for paper, tables in _PAPERS.items() for number, table in tables.items()}
 
 _ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x")
 _FIRST_COLUMNS = ("table", "source")
 
 
-def run(table: str | None, output: Path | None, root: Path | None, download: bool | None, device: str | None) -> int:
+def run(
+    table: str | None,
+    output: Path | None,
+    root: Path | None,
+    download: bool | None,
+    device: str | None,
+    **training: Any,
+) -> int:
     if table is None:
         print_table(("table", "holds"), ((name, entry.title) for name, entry in TABLES.items()), 2)
         return 0
@@ -32,18 +39,25 @@ def run(table: str | None, output: Path | None, root: Path | None, download: boo
     name = f"{paper}-{_ROMAN.index(number) + 1 if number in _ROMAN else number}"
     if name not in TABLES:
         raise ValueError(f"the table must be one of {', '.join(TABLES)}, got {table!r}")
+    if (given := [option for option, value in training.items() if value is not None]) and not TABLES[name].trains:
+        raise ValueError(f"{name} trains nothing, so it takes no --{given[0]}")
+    for option in {"steps", "votes"}.intersection(given):
+        checks.whole(f"--{option}", training[option])
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
+        raise ValueError("reproduce runs in one process, since more would multiply the paper's batch size")
     if root is not None and not root.is_dir() and not download:
         raise ValueError(f"{root} is not a folder")
     check_table_output(output, _FIRST_COLUMNS)
-    report = Report(root, download, devices.resolve(device))
+    report = Report(root, download, devices.resolve(device), **training)
     TABLES[name].fill(report)
     if not report.rows:
         return 1
 
     machine = (
         f"pcstudio {__version__}, torch {torch.__version__}, {describe(report.device)}, "
-        f"backend {devices.backend_for(report.device)}, {torch.get_num_threads()} threads, seed 0"
+        f"backend {devices.backend_for(report.device)}, {counted(torch.get_num_threads(), 'thread')}, seed 0"
     )
+    machine += "".join(f", {option} {training[option]}" for option in ("steps", "votes") if option in given)
     _show(f"{name}: {TABLES[name].title}\n{machine}", report)
     if output:
         rows = [{"source": "measured", **row, "run": machine} for row in report.rows]
@@ -57,10 +71,10 @@ def _show(heading: str, report: Report) -> None:
     _paragraphs("\nData", report.data)
     print()
     _rows(report.rows, lambda value: f"{value:.2f}" if value >= 0.1 else f"{value:.2g}")
-    if not all(row.get("comparable", True) for row in report.rows):
-        print("\nNOT COMPARABLE with the paper where marked: the data is not the whole benchmark.")
+    if any(row.get("comparable") is False for row in report.rows):
+        print("\nNOT COMPARABLE with the paper where marked: partial data, or a run of another length.")
     if report.quoted:
-        print("\nTrained methods, quoted from the paper and not rerun")
+        print(f"\n{report.quoted_are}")
         _rows(report.quoted, str)
     _paragraphs("\nHow the protocol differs from the paper's", report.differences)
 

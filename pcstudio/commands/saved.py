@@ -6,49 +6,59 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcstudio import models, npnet
-from pcstudio.datasets import ShapeSet
+from pcstudio import checks, models, npnet
+from pcstudio.commands.data import Task
 from pcstudio.io import container
+from pcstudio.scenes.model import SceneModel
 
 _NOTES = "fitted_on"
 
 
+class Notes(NamedTuple):
+    """About the training data. All are None for a model that was saved from Python."""
+
+    fingerprints: np.ndarray | None = None
+    up: str | None = None
+    unlabelled: list[int] | None = None
+    class_ids: np.ndarray | None = None  # the number that each of a scene model's labels has in the files
+
+
 class Saved(NamedTuple):
     model: Any
-    up: str | None  # of the files that it was fitted on
-    fingerprints: np.ndarray | None  # of its training shapes; None if it was saved from Python
-
-    @property
-    def segments(self) -> bool:
-        return not isinstance(self.model, npnet.ShapeClassifier)
+    task: Task
+    notes: Notes
 
 
-def save(path: Path, model: Any, shapes: ShapeSet, up: str | None) -> None:
-    container.save(path, model._record() | {_NOTES: {"up": up, "fingerprints": fingerprints(shapes)}})
+def save(path: Path, model: Any, notes: Notes) -> None:
+    container.save(path, model._record() | {_NOTES: notes._asdict()})
 
 
-def load(path: Path, device: str | None) -> Saved:
+def load(path: Path, device: str | None, votes: int | None) -> Saved:
     if path.is_dir():
         raise ValueError(f"{path} is a folder; the model's file comes first")
     model = models.load(path, device=device)
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a {type(model).__name__}, not a classifier or a segmenter")
-    if model.encoder_ is None:
+    if isinstance(model, npnet.ShapeClassifier | npnet.PartSegmenter) and model.encoder_ is None:
         raise ValueError(f'{path} was fitted on descriptors (encoder="precomputed"), so it cannot take files')
-    notes = container.load(path).get(_NOTES, {})
-    return Saved(model, notes.get("up"), notes.get("fingerprints"))
+    if votes is not None:
+        if "votes" not in model.get_params():
+            raise ValueError(f"--votes is for PIDS networks, and {path} holds none")
+        model.set_params(votes=checks.whole("--votes", votes))
+    per_point: Task = "scenes" if isinstance(model, SceneModel) else "parts"
+    task = per_point if isinstance(model, SceneModel | npnet.PartSegmenter) else "shapes"
+    return Saved(model, task, Notes(**container.load(path).get(_NOTES, {})))
 
 
-def split_off_encoder(classifier: Any) -> npnet.ShapeEncoder:
+def split_off_encoder(classifier: npnet.ShapeClassifier) -> Any:
     """Take a classifier's encoder. It then expects descriptors, so one encoding serves all its methods."""
-    encoder, classifier.encoder_ = classifier.encoder_, None
+    encoder: Any = classifier.encoder_
+    classifier.encoder_ = None
     return encoder.set_params(device=classifier.device)
 
 
-def fingerprints(shapes: ShapeSet) -> np.ndarray:
-    """A number for each shape, equal for files that hold the same points."""
-    digests = []
-    for shape in shapes.points:
-        points = np.asarray(getattr(shape, "points", shape), np.float64)
-        digests.append(hashlib.sha256((points - points[0]).astype(np.float32).tobytes()).digest()[:8])
-    return np.frombuffer(b"".join(digests), "<i8")
+def fingerprint(cloud: Any) -> int:
+    """A number that is equal for files that hold the same points."""
+    points = np.asarray(getattr(cloud, "points", cloud))
+    moved = np.subtract(points, points[:1], dtype=np.float64).astype(np.float32, order="C")
+    return int.from_bytes(hashlib.sha256(moved.data).digest()[:8], "little", signed=True)

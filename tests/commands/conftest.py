@@ -28,6 +28,12 @@ def command(capsys, monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def tiny():
+    """An architecture that trains in no time."""
+    return "5/1/1/4 " * 10 + "5/2/1/4* stem=4 head=8"
+
+
+@pytest.fixture(scope="session")
 def easy():
     """(train, test) of three classes that are easy to tell apart."""
     sets = pcs.datasets.load("procedural", train_per_class=5, test_per_class=2)

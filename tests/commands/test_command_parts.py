@@ -87,9 +87,9 @@ def test_training_shapes_are_not_scored(command, fitted, segmenter):
     command("evaluate", "from_python", fitted.known, fails="pass --include-seen")
 
 
-def test_labelled_clouds_without_classes_give_a_part_model(command, fitted):
+def test_labelled_clouds_without_classes_can_give_a_part_model(command, fitted):
     mugs = fitted.known / "mug"
-    assert "part segmenter on 3 shapes" in command("fit", mugs, "-o", "m", "--test-size", "0.4").out
+    assert "part segmenter on 3 shapes" in command("fit", mugs, "-o", "m", "--parts", "--test-size", "0.4").out
     assert set(pcs.load("m").classes_) <= {part for path in cloud_files(mugs) for part in pcs.read(path).labels}
     out = command("evaluate", "m", mugs).out
     assert "Left out 3 of the 5 shapes" in out

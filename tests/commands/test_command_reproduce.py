@@ -143,7 +143,7 @@ def test_quoted_rows_are_the_papers(shared):
     quoted = json.loads((files("pcstudio.commands") / "npnet_paper.json").read_text("utf-8"))
     for number, roman in enumerate(("I", "II", "III", "IV", "V"), 1):
         lines = paper.split(f"TABLE {roman}:")[1].split("Parametric Methods\n")[1].split("Non-parametric")[0]
-        for line, (name, *values) in zip(lines.splitlines(), quoted[str(number)]["trained"], strict=True):
+        for line, (name, *values) in zip(lines.splitlines(), quoted[str(number)]["quoted"], strict=True):
             cells = [float(cell) if re.fullmatch(r"[\d.]+", cell) else cell for cell in line.split("\t")]
             assert line.startswith(name)
             assert cells[-len(values) :] == [value or "-" for value in values]

@@ -185,10 +185,22 @@ def test_few_clouds_are_held_at_once(command, fitted, monkeypatch):
     assert max(counts) <= 4
 
 
-def test_scenes_are_refused(command, tmp_path):
-    rng = np.random.default_rng(0)
-    for area in ("area1", "area2"):
-        (tmp_path / "site" / area).mkdir(parents=True)
-        pcs.write(f"site/{area}/room.ply", pcs.Cloud(rng.random((25_000, 3)), rng.integers(3, size=25_000)))
-    for data in ("site", "site/area1"):
-        command("fit", data, "-o", "m", fails="holds scenes")
+def test_a_network_classifies_too(command, fitted, tiny):
+    options = ("--method", "pids", "--architecture", tiny, "--steps", "2", "--set", "points=128", "--test-size", "0.4")
+    assert "step 2 of 2: loss" in command("fit", fitted.known, "-o", "m", *options).err
+    model, paths = pcs.load("m"), cloud_files(fitted.new)
+    assert (type(model), model.points) == (pcs.pids.ShapeClassifier, 128)
+    command("predict", "m", fitted.new, "-o", "labels.csv")
+    table, predicted = pd.read_csv("labels.csv"), model.predict([pcs.read(path) for path in paths])
+    assert list(table) == ["file", "label", "confidence"]
+    assert list(table.label) == list(predicted)
+    right = sum(predicted == [path.parent.name for path in paths])
+    assert f"({right} of 6;" in command("evaluate", "m", fitted.new).out
+    assert "Left out 9 of the 15" in command("evaluate", "m", fitted.known).out
+    command("predict", fitted.model, fitted.new, "--votes", "2", fails="is for PIDS networks")
+
+
+def test_options_reach_the_encoder(command, fitted):
+    command("fit", fitted.new, "-o", "m", "--set", "k=9", "--keep-size", "--head", "bank", "--set", "points=64")
+    model = pcs.load("m")
+    assert (model.encoder_.k, model.encoder_.points, model.encoder_.keep_size, model.head) == (9, 64, True, "bank")
