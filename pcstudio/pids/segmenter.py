@@ -21,6 +21,8 @@ from pcstudio.scenes.inputs import Features, Inputs
 from pcstudio.scenes.model import SceneModel
 from pcstudio.scenes.pyramid import Pyramid
 
+_COARSER = 1.5  # than the points' spacing allows: a short run gains more from seeing far than from detail
+
 
 class SceneSegmenter(NetworkModel, SceneModel):
     """Trains a PIDS network on balls cut from labelled scenes, and labels whole scenes in one pass.
@@ -55,8 +57,8 @@ class SceneSegmenter(NetworkModel, SceneModel):
         limits: Sequence[int] | None = None,
         features: Features = "auto",
         steps: int = 2000,
-        balls: int = 4,
-        batch_points: int = 16_000,
+        balls: int = 8,
+        batch_points: int = 12_000,
         radius: float | None = None,
         balance: float = 0.75,
         rotate: bool = True,
@@ -66,8 +68,8 @@ class SceneSegmenter(NetworkModel, SceneModel):
         field_dropout: float = 0.1,
         field_noise: float = 0.2,
         loss: str = "entropy+iou",
-        optimizer: str = "adamw",
-        learning_rate: float = 0.01,
+        optimizer: str = "muon",
+        learning_rate: float = 0.015,
         weight_decay: float = 0.05,
         warmup: float = 0.05,
         average: float = 0.99,
@@ -141,13 +143,20 @@ class SceneSegmenter(NetworkModel, SceneModel):
     def _course(self, data: Any, labels: Any, validation: Any, device: torch.device, start: Any) -> Course:
         groups = self._group(Sampling), self._group(Augmentation), self._group(FieldNoise)
         scenes, radii = Scenes(data, labels), self._design().radii
-        grid: dict[str, Any] = {"features": self.features, "cell": self.cell, "limits": self.limits}
-        # On the CPU, like the balls, so that every device and every process trains on the same batches.
-        inputs = start.inputs_ if start else Inputs.fit(scenes, torch.device("cpu"), levels=LEVELS, radii=radii, **grid)
+        inputs = start.inputs_ if start else self._inputs(scenes, radii)
         validate = None if validation is None else _validator(validation, inputs)
         batches = SceneBatches(scenes, inputs, radii, *groups, device=device, steps=self.steps, seed=self.random_state)
         learnt = {"inputs_": inputs, "classes_": batches.classes, "class_names_": scenes.class_names}
         return Course(learnt, batches, batches.checksum, validate)
+
+    def _inputs(self, scenes: Scenes, radii: Sequence[float]) -> Inputs:
+        """Measured on the CPU, like the balls, so that every device trains on the same batches."""
+        cpu, cell = torch.device("cpu"), self.cell
+        if cell is None:
+            cell = float(f"{_COARSER * Inputs.fit(scenes, cpu, features=None, limits=[1], levels=1).cell:.2g}")
+        return Inputs.fit(
+            scenes, cpu, features=self.features, cell=cell, limits=self.limits, levels=LEVELS, radii=radii
+        )
 
     def _scores(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         votes, cell = checks.whole("votes", self.votes), self.inputs_.cell

@@ -4,7 +4,7 @@ import copy
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from pcstudio import checks
 from pcstudio.pids import processes
 from pcstudio.pids.losses import LOSSES, Tally
+from pcstudio.pids.optimizers import OPTIMIZERS, optimizer_for
 
-OPTIMIZERS = ("adamw", "adam", "sgd")
 _LARGEST_GRADIENT = 10.0
 _LAST_RATE = 1e-5
 _global_generators = threading.RLock()
@@ -33,7 +33,7 @@ class Recipe:
     """How weights are updated. The estimators' options of the same names explain the fields."""
 
     steps: int
-    optimizer: str = "adamw"
+    optimizer: str = "muon"
     learning_rate: float = 0.01
     weight_decay: float = 0.05
     warmup: float = 0.05
@@ -79,7 +79,8 @@ class Trainer:
         self._averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self._weights, self._means = list(network.parameters()), list(self._averaged.parameters())
         self._norms = [(layer, layer.momentum) for layer in network.modules() if isinstance(layer, nn.BatchNorm1d)]
-        self._optimizer = _optimizer([weight for weight in self._weights if weight.requires_grad], recipe)
+        self._drops = any(isinstance(layer, nn.Dropout) and layer.p for layer in network.modules())
+        self._optimizer = optimizer_for(network, recipe.optimizer, recipe.weight_decay)
         self._half = half_precision(self.device) if recipe.mixed_precision else None
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=self._half == torch.float16)
 
@@ -93,7 +94,7 @@ class Trainer:
             layer.momentum = max(momentum or 0, haste)
         with (
             torch.enable_grad(),
-            seeded(self.device, self.seed, self.done, processes.rank()),
+            seeded(self.device, self.seed, self.done, processes.rank()) if self._drops else nullcontext(),
             torch.autocast(self.device.type, self._half, enabled=self._half is not None),
         ):
             logits = self._forward(batch.features, batch.pyramid).float()
@@ -163,15 +164,3 @@ def seeded(device: torch.device, *key: int) -> Iterator[None]:
             yield
         finally:
             generator.set_state(before)
-
-
-def _optimizer(weights: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
-    groups: list[dict[str, Any]] = [
-        {"params": [weight for weight in weights if weight.dim() > 1], "weight_decay": recipe.weight_decay},
-        {"params": [weight for weight in weights if weight.dim() <= 1], "weight_decay": 0.0},
-    ]
-    if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, nesterov=True, fused=True)
-    if recipe.optimizer == "adam":
-        return torch.optim.Adam(groups, eps=0.01, fused=True)  # the ε of the paper's proxy
-    return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)

@@ -1,6 +1,7 @@
 """Training batches of balls cut from scenes, which are read as they are needed."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from scipy.spatial import cKDTree
 from pcstudio import checks, ops
 
 POINTS_HELD = 6_000_000  # about 80 bytes each
+_MOST_IN_A_BATCH = 2_000_000  # points, which would fill the largest GPU
 _TRIAL_BALLS = 100
 _KEPT_WHOLE = 0.9  # of the balls of a fixed radius; the others are thinned
 
@@ -28,18 +30,19 @@ class Sampling:
     """
     Args:
         balls: how many a batch holds.
-        batch_points: without a radius, balls grow until together they fill about this many cells.
+        batch_points: without a radius, balls grow until together they fill about this many cells. The nth has
+            1/n of the first's: many small balls vary a batch, and a large one shows the surroundings of a scene.
         radius: a fixed size for the balls.
         balance: 1 centres as many balls on each class; 0 gives every labelled point the same chance.
     """
 
     balls: int = 8
-    batch_points: int = 20_000
+    batch_points: int = 12_000
     radius: float | None = None
     balance: float = 1.0
 
     def __post_init__(self) -> None:
-        checks.whole("batch_points", self.batch_points, checks.whole("balls", self.balls, 1, 4096))
+        checks.whole("batch_points", self.batch_points, checks.whole("balls", self.balls, 1, 4096), _MOST_IN_A_BATCH)
         checks.number("balance", self.balance, 0, 1)
         if self.radius is not None:
             checks.number("radius", self.radius, 1e-30)
@@ -76,28 +79,38 @@ class Balls:
         # Twice round in a run, unless reading would outweigh training or the window would go stale.
         self._pace = int(np.clip(2 * self._ends[-1] / steps, sampling.batch_points / 4, sampling.batch_points * 4))
         self._held: dict[int, _Scene] = {}
-        self._largest: int | None = None
-        if sampling.radius is not None:
-            trials = [len(ball.points) for ball in self._draw(0, _TRIAL_BALLS, random)]
-            self._largest = int(np.quantile(trials, _KEPT_WHOLE))
+        shares = 1 / np.arange(1, sampling.balls + 1)
+        self._cells = shares * (sampling.batch_points / shares.sum())
+        self._largest = 0 if sampling.radius is None else self._usual_size(sampling.radius, random)
 
     def draw(self, step: int, random: np.random.Generator) -> list[Ball]:
         """One batch. Each ball has its centre, a labelled point, at the origin."""
-        return self._draw(step, self._sampling.balls, random)
+        centres = self._centres(step, self._sampling.balls, random)
+        return [self._cut(*centre, cells, random) for centre, cells in zip(centres, self._cells, strict=True)]
 
-    def _draw(self, step: int, count: int, random: np.random.Generator) -> list[Ball]:
+    def _centres(self, step: int, count: int, random: np.random.Generator) -> Iterator[tuple["_Scene", np.ndarray]]:
         window = self._window(step)
         self._held = {index: self._held[index] for index in window.tolist() if index in self._held}
         counts = self._counts[window]
         totals = counts.sum(0)
         chances = (totals > 0) * totals ** (1.0 - self._sampling.balance)
-        balls = []
         for label in random.choice(len(totals), count, p=chances / chances.sum()):
             index = int(random.choice(window, p=counts[:, label] / totals[label]))
             if index not in self._held:
                 self._held[index] = _Scene(self._read(index), self._cell)
-            balls.append(self._cut(self._held[index], label, random))
-        return balls
+            scene = self._held[index]
+            yield scene, scene.tree.data[random.integers(*np.searchsorted(scene.labels, np.int32([label, label + 1])))]
+
+    def _usual_size(self, radius: float, random: np.random.Generator) -> int:
+        trials = self._centres(0, _TRIAL_BALLS, random)
+        sizes = [scene.tree.query_ball_point(centre, radius, return_length=True) for scene, centre in trials]
+        size = int(np.quantile(sizes, _KEPT_WHOLE))
+        if size * self._sampling.balls > _MOST_IN_A_BATCH:
+            raise ValueError(
+                f"{self._sampling.balls} balls of radius {radius:g} hold about {size:,} points each, and a batch "
+                f"at most {_MOST_IN_A_BATCH:,}; lower radius or balls, or pass radius=None"
+            )
+        return size
 
     def _window(self, step: int) -> np.ndarray:
         total = int(self._ends[-1])
@@ -107,14 +120,13 @@ class Balls:
         first, last = np.searchsorted(np.r_[self._ends, self._ends + total], [start, start + POINTS_HELD], "right")
         return self._ring[np.unique(np.arange(first, last + 1) % len(self._ring))]
 
-    def _cut(self, scene: "_Scene", label: int, random: np.random.Generator) -> Ball:
-        centre = scene.tree.data[random.integers(*np.searchsorted(scene.labels, np.int32([label, label + 1])))]
+    def _cut(self, scene: "_Scene", centre: np.ndarray, cells: float, random: np.random.Generator) -> Ball:
         if self._sampling.radius is None:
-            wanted = round(self._sampling.batch_points / self._sampling.balls * scene.points_per_cell)
+            wanted = math.ceil(cells * scene.points_per_cell)
             rows = np.atleast_1d(scene.tree.query(centre, min(wanted, scene.tree.n))[1])
         else:
             rows = np.array(scene.tree.query_ball_point(centre, self._sampling.radius))
-            if self._largest is not None and len(rows) > self._largest:
+            if len(rows) > self._largest:
                 rows = random.choice(rows, self._largest, replace=False)
         rows.sort()
         return Ball((scene.tree.data[rows] - centre).astype(np.float32), scene.features[rows], scene.labels[rows])

@@ -11,6 +11,7 @@ from toy_training import TINY, YARDS, segmenter, weights
 
 from pcstudio.pids import Architecture, Network, training
 from pcstudio.pids.losses import LOSSES, Tally
+from pcstudio.pids.optimizers import OPTIMIZERS, Muon
 from pcstudio.pids.training import Batch, Recipe, Trainer, seeded
 from pcstudio.scenes import balls
 from pcstudio.scenes.augmentation import MIRRORS, Augmentation, FieldNoise
@@ -62,6 +63,33 @@ def test_weights_are_averaged_and_statistics_copied():
     assert not torch.equal(now.weight, before)
 
 
+def test_batched_muon_takes_the_steps_of_torchs_own():
+    random = torch.Generator().manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(size, generator=random)) for size in [(9, 20), (24, 12), (5, 5), (1, 3)]]
+    start, theirs = ([torch.nn.Parameter(matrix.detach().clone()) for matrix in ours] for _ in range(2))
+    batched = Muon([{"params": ours, "lr": 0.1, "weight_decay": 0.1}], ours)
+    plain = torch.optim.Muon(theirs, lr=0.1, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn(one.shape, generator=random)
+            other.grad = one.grad.clone()
+        batched.step()
+        plain.step()
+    for one, other, first in zip(ours, theirs, start, strict=True):
+        assert (one - other).norm() < 0.04 * (one - first).norm()  # torch's rounds to bfloat16
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_step_that_overflows_float16_is_skipped(optimizer, monkeypatch):
+    monkeypatch.setattr(training, "half_precision", lambda device: torch.float16)
+    trainer, batch = trainer_and_batch(steps=2, optimizer=optimizer)
+    before = [weight.clone() for weight in trainer.network.parameters()]
+    for scale, skipped in [(1e30, True), (1.0, False)]:
+        trainer._scaler.load_state_dict(trainer._scaler.state_dict() | {"scale": scale})
+        trainer.step(batch)
+        assert all(map(torch.equal, trainer.averaged.parameters(), before)) == skipped
+
+
 @pytest.mark.parametrize("half", [torch.bfloat16, torch.float16], ids=str)
 def test_mixed_precision_follows_full_precision(half, monkeypatch, tmp_path):
     """The path that a GPU takes, under the CPU's autocast."""
@@ -99,21 +127,31 @@ def sampler(sampling, scenes=1, read=plane, steps=100, cell=0.01):
 
 @pytest.mark.parametrize(("balance", "share"), [(1, 0.5), (0.5, 0.25), (0, 0.1)])
 def test_centres_are_shared_among_the_classes_present(balance, share):
-    drawn = sampler(Sampling(1000, 1000, None, balance)).draw(0, np.random.default_rng(0))
+    drawn = sampler(Sampling(1000, 1000, 1e-4, balance)).draw(0, np.random.default_rng(0))
     assert np.mean([ball.labels[0] == 2 for ball in drawn]) == pytest.approx(share, abs=0.04)
 
 
 @pytest.mark.parametrize("radius", [None, 2.0])
 def test_a_ball_holds_the_points_around_its_centre(radius):
     sizes = []
-    for ball in sampler(Sampling(100, 5000, radius)).draw(0, np.random.default_rng(0)):
+    for ball in sampler(Sampling(100, 2000, radius)).draw(0, np.random.default_rng(0)):
         distances = np.linalg.norm(plane(0).points - (ball.features[0, 1:] - ball.points[0]), axis=1)
         reach = np.linalg.norm(ball.points, axis=1).max()
-        assert reach <= (radius or np.sort(distances)[49] + 1e-5)
+        assert reach <= (radius or np.inf)
         sizes.append((len(ball.points), (distances <= (radius or reach + 1e-5)).sum()))
     kept, inside = np.array(sizes).T
     assert (kept == np.minimum(inside, kept.max())).all()
-    assert 0.75 < (kept == inside).mean() < 1 if radius else (kept == 50).all()
+    if radius:
+        assert 0.75 < (kept == inside).mean() < 1
+    else:
+        assert 2000 <= kept.sum() <= 2100
+        assert kept[0] == pytest.approx(2 * kept[1], abs=2)
+
+
+def test_a_radius_that_would_fill_the_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(balls, "_MOST_IN_A_BATCH", 3000)
+    with pytest.raises(ValueError, match="10 balls of radius 50 hold about 400 points"):
+        sampler(Sampling(10, 100, 50))
 
 
 def test_a_large_data_set_is_seen_whole_through_a_small_window(monkeypatch):

@@ -50,7 +50,7 @@ def test_fits_in_threads_do_not_disturb_each_other():
         assert all(map(torch.equal, list(pool.map(fit, [0, 1])), map(fit, [0, 1])))
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["muon", "sgd"])
 def test_an_interrupted_run_resumes_bit_for_bit(kind, optimizer, tmp_path):
     make, data = kind
     options, path = {"steps": 6, "report_every": 2, "dropout": 0.3, "optimizer": optimizer}, tmp_path / "run.pcs"

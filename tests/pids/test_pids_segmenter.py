@@ -124,6 +124,8 @@ def test_fine_tuning_learns_new_classes_from_the_old_weights(trained):
     assert tuned.score(relabelled[2]) > 0.85
     assert np.array_equal(tuned.transform(UNSEEN), trained.transform(UNSEEN))
     assert not np.array_equal(trained.fine_tune(relabelled[:2], steps=1).transform(UNSEEN), trained.transform(UNSEEN))
+    strangers = trained.fine_tune(FIRST, FIRST.labels + 20, steps=1)
+    assert strangers.classes_.tolist() == (trained.classes_ + 20).tolist()
     assert torch.equal(weights(trained), before)
     with pytest.raises(ValueError, match="keeps the model's cell"):
         trained.fine_tune(YARDS, cell=1)

@@ -1,0 +1,62 @@
+"""Scores of trained PIDS models on real data, as listed in docs/results.md. Each takes minutes on a CPU.
+
+python benchmarks/pids_accuracy.py FOLDER [kitti] [rooms] [shapes]
+
+FOLDER holds semantickitti/, s3dis_rooms.npz and modelnet10.npz; docs/datasets.md gives their layout.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pcstudio as pcs
+from pcstudio.pids import SceneSegmenter, ShapeClassifier
+
+VOTES = 8
+
+
+def fitted(name: str, model: Any, *data: Any) -> Any:
+    started = time.process_time()
+    model.fit(*data)
+    print(f"{name}: {model.steps:,} steps in {time.process_time() - started:.0f} s of CPU time, {model.inputs_}")
+    return model
+
+
+def scenes(path: Path, steps: int) -> None:
+    train, test = pcs.datasets.load(path)
+    model = fitted(path.name, SceneSegmenter(architecture="nas", steps=steps), train)
+    whole = model.predict(test[0])
+    tiled = model.predict(test[0], tile_points=len(whole) // 4)
+    print(f"  tiles change {np.mean(tiled != whole):.3%} of the first scene's labels")
+    for votes in (1, VOTES):
+        scores = model.set_params(votes=votes).evaluate(test)
+        print(f"  votes={votes}: mIoU {scores.miou:.1%}, mAcc {scores.macc:.1%}, accuracy {scores.accuracy:.1%}")
+        print("   ", ", ".join(f"{test.class_names[label]} {iou:.0%}" for label, iou in scores.iou.items()))
+
+
+def kitti(folder: Path) -> None:
+    scenes(folder / "semantickitti", 2000)
+
+
+def rooms(folder: Path) -> None:
+    scenes(folder / "s3dis_rooms.npz", 500)
+
+
+def shapes(folder: Path) -> None:
+    train, test = pcs.datasets.load(folder / "modelnet10.npz")
+    model = fitted("modelnet10.npz", ShapeClassifier(steps=1000), train.points, train.labels)
+    for votes in (1, VOTES):
+        print(f"  votes={votes}: accuracy {model.set_params(votes=votes).score(test.points, test.labels):.1%}")
+
+
+SECTIONS: dict[str, Callable[[Path], None]] = {section.__name__: section for section in (kitti, rooms, shapes)}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(SECTIONS):
+        sys.exit(__doc__)
+    for name in sys.argv[2:] or SECTIONS:
+        SECTIONS[name](Path(sys.argv[1]))

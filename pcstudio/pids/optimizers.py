@@ -1,0 +1,95 @@
+"""The optimisers. Each updates all weights in a few fused calls, since a PIDS network has many small ones."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pcstudio.pids.layers import Dense
+
+OPTIMIZERS = ("muon", "adamw", "adam", "sgd")
+
+_MOMENTUM = 0.9
+_BETAS = (_MOMENTUM, 0.99)
+_QUINTIC, _ROUNDS = (3.4445, -4.7750, 2.0315), 5
+_ADAM_SIZE = 0.2  # the root mean square of an AdamW update, so that one learning rate serves both
+
+
+def optimizer_for(network: nn.Module, name: str, weight_decay: float) -> torch.optim.Optimizer:
+    """Biases and batch norms do not decay. The caller sets the rate."""
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in weights if weight.dim() > 1], "weight_decay": weight_decay},
+        {"params": [weight for weight in weights if weight.dim() <= 1], "weight_decay": 0.0},
+    ]
+    if name == "muon":
+        inner = [layer for path, layer in network.named_modules() if isinstance(layer, Dense) or path == "head.hidden"]
+        return Muon(groups, [weight for layer in inner if (weight := layer.get_parameter("weight")).requires_grad])
+    if name == "adamw":
+        return torch.optim.AdamW(groups, betas=_BETAS, fused=True)
+    if name == "adam":
+        return torch.optim.Adam(groups, eps=0.01, fused=True)  # the ε of the paper's proxy
+    sgd = torch.optim.SGD(groups, momentum=_MOMENTUM, nesterov=True, fused=True)
+    for weight in weights:  # the first step would make these, and leave them unset if float16 overflowed in it
+        sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return sgd
+
+
+class Muon(torch.optim.AdamW):
+    """AdamW, except that `matrices`, of the first group, move along their momentum with its singular values
+    evened out (Keller Jordan and others, 2024). torch's own Muon takes matrices one by one, and in bfloat16."""
+
+    def __init__(self, groups: list[dict[str, Any]], matrices: list[nn.Parameter]) -> None:
+        super().__init__(groups, betas=_BETAS, fused=True)
+        self._step_supports_amp_scaling = False  # so that an overflow skips the matrices too
+        alike = defaultdict(list)
+        for matrix in matrices:
+            self.state[matrix] = {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
+            alike[_batch_of(matrix)].append(matrix)
+        self._matrices: list[Tensor] = []
+        self._batches: list[Tensor] = []
+        self._views: list[Tensor] = []
+        self._sizes: list[Tensor] = []
+        for members in alike.values():
+            # Zeros around a matrix stay zeros, and leave its result as it is.
+            batch = members[0].new_zeros(len(members), *map(max, zip(*(sorted(m.shape) for m in members), strict=True)))
+            for slot, matrix in zip(batch, members, strict=True):
+                rows, columns = matrix.shape
+                self._views.append(slot[:rows, :columns] if rows <= columns else slot[:columns, :rows].T)
+            self._sizes.append(batch.new_tensor([_ADAM_SIZE * math.sqrt(max(m.shape)) for m in members])[:, None, None])
+            self._matrices += members
+            self._batches.append(batch)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        rate, decay = (self.param_groups[0][name] for name in ("lr", "weight_decay"))
+        gradients: Any = [matrix.grad for matrix in self._matrices]
+        momenta = [self.state[matrix]["momentum"] for matrix in self._matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        torch._foreach_copy_(self._views, torch._foreach_lerp(gradients, momenta, _MOMENTUM))
+        for batch, sizes in zip(self._batches, self._sizes, strict=True):
+            torch.mul(orthogonalised(batch), sizes, out=batch)
+        torch._foreach_mul_(self._matrices, 1 - rate * decay)
+        torch._foreach_add_(self._matrices, self._views, alpha=-rate)
+        for matrix in self._matrices:
+            matrix.grad = None
+        return super().step(closure)
+
+
+def orthogonalised(wide: Tensor) -> Tensor:
+    """(B, rows, more columns) matrices with the same singular vectors, and singular values near 1."""
+    first, third, fifth = _QUINTIC
+    wide = wide / (torch.linalg.matrix_norm(wide, keepdim=True) + 1e-7)
+    for _ in range(_ROUNDS):
+        gram = wide @ wide.mT
+        wide = torch.baddbmm(wide, torch.baddbmm(gram, gram, gram, beta=third, alpha=fifth), wide, beta=first)
+    return wide
+
+
+def _batch_of(matrix: Tensor) -> tuple[int, ...]:
+    """A CPU pays for padding, and a GPU for launches."""
+    if matrix.is_cuda:
+        return (max(min(matrix.shape), 256).bit_length(),)
+    return tuple(side.bit_length() for side in sorted(matrix.shape))
