@@ -9,7 +9,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: lab test benchmark
 
-lab: $(VENV)/lab.stamp
+lab: $(VENV)/lab.stamp $(VENV)/kernels.stamp
 	$(BIN)/python -m pcstudio lab notebooks
 
 test: $(VENV)/test.stamp $(VENV)/kernels.stamp
@@ -19,8 +19,9 @@ test: $(VENV)/test.stamp $(VENV)/kernels.stamp
 	$(BIN)/pytest tests
 	env -u PCSTUDIO_DATASET $(BIN)/pytest --nbval-lax --nbval-current-env notebooks
 
-benchmark: $(VENV)/lab.stamp
+benchmark: $(VENV)/lab.stamp $(VENV)/kernels.stamp
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/pids_speed.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcstudio.kernels.simd import LANES, inlined, load, splat, store
+from pcstudio.kernels.simd import LANES, inlined, load, mask_at_most, splat, store
+
+WORD = 64
 
 # A task is worth a thread's wake-up from about this many lane operations, and stays
 # short enough to be interrupted up to the second number.
@@ -96,6 +98,15 @@ def split_axes(points: np.ndarray, cloud: int, axes: np.ndarray) -> None:
     for point in range(points.shape[1]):
         for axis in range(3):
             axes[axis, point] = points[cloud, point, axis]
+
+
+@inlined
+def word_at_most(values: np.ndarray, offset: int, limit: float) -> int:
+    """Bit i is set where values[offset + i] <= limit, for a WORD of them."""
+    word = 0
+    for part in range(0, WORD, LANES):
+        word |= mask_at_most(load(values, offset + part), limit) << part
+    return word
 
 
 @inlined

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pcstudio.kernels import knn_tree
-from pcstudio.kernels.cpu import fill, kernel, round_up, run, split_axes, squared_distances
+from pcstudio.kernels.cpu import WORD, fill, kernel, round_up, run, split_axes, squared_distances, word_at_most
 from pcstudio.kernels.cuda import THREADS, WARP, Kernel, blocks_for, held_for, launch
 from pcstudio.kernels.reference import PIECE, squared_length
 from pcstudio.kernels.simd import (
@@ -20,16 +20,13 @@ from pcstudio.kernels.simd import (
     count_bits,
     inlined,
     largest,
-    load,
     lowest_bit,
-    mask_at_most,
     maximum,
     minimum,
     splat,
     store,
 )
 
-_WORD = 64
 _INTERPOLATED_STEPS = 8
 _MOST_HELD = 64
 
@@ -65,14 +62,6 @@ def cuda(queries: Tensor, points: Tensor, k: int) -> Tensor:
 
 
 @inlined
-def _word_at_most(squared: np.ndarray, offset: int, limit: float) -> int:
-    word = 0
-    for part in range(0, _WORD, LANES):
-        word |= mask_at_most(load(squared, offset + part), limit) << part
-    return word
-
-
-@inlined
 def _between(low: float, high: float) -> Any:
     """The float32 halfway between two by bit pattern, or `low` if there is none. -1 stands just below 0."""
     low_bits = -1 if low < 0 else np.float32(low).view(np.int32)
@@ -84,7 +73,7 @@ def _between(low: float, high: float) -> Any:
 def _select(first: int, last: int, queries: np.ndarray, points: np.ndarray, near: np.ndarray) -> None:
     """Close in on a distance that exactly k points lie within, then collect them: no sort and no heap."""
     count, size, k = queries.shape[1], points.shape[1], near.shape[2]
-    width = round_up(size, _WORD)
+    width = round_up(size, WORD)
     axes = np.zeros((3, width), np.float32)
     squared = np.empty(width, np.float32)
     for item in range(first, last):
@@ -114,8 +103,8 @@ def _select(first: int, last: int, queries: np.ndarray, points: np.ndarray, near
                 if guess == low:
                     break
             within = 0
-            for offset in range(0, width, _WORD):
-                within += count_bits(_word_at_most(squared, offset, guess))
+            for offset in range(0, width, WORD):
+                within += count_bits(word_at_most(squared, offset, guess))
             if within < k:
                 low, within_low = guess, within
             else:
@@ -123,15 +112,15 @@ def _select(first: int, last: int, queries: np.ndarray, points: np.ndarray, near
             step += 1
 
         found, spare = 0, k - within_low
-        for offset in range(0, width, _WORD):
-            word = _word_at_most(squared, offset, high)
+        for offset in range(0, width, WORD):
+            word = word_at_most(squared, offset, high)
             if within_high > k:  # a tie at the edge: only the first few of it fit
-                tied = word & ~_word_at_most(squared, offset, low)
+                tied = word & ~word_at_most(squared, offset, low)
                 while tied and spare:
                     tied &= tied - 1
                     spare -= 1
                 word &= ~tied
-            while word:
+            while word and found < k:
                 near[cloud, query, np.uint64(found)] = offset + lowest_bit(word)
                 word &= word - 1
                 found += 1

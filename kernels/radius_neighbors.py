@@ -3,20 +3,33 @@
 The nearest come first, ties go to the lower index, and empty slots hold -1.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcstudio.kernels.cpu import kernel, run, squared_distances
+from pcstudio.kernels.cpu import WORD, kernel, run, squared_distances, word_at_most
 from pcstudio.kernels.cuda import Kernel, blocks_for, launch
 from pcstudio.kernels.grid import SearchGrid, cloud_of_rows
 from pcstudio.kernels.reference import squared_length
-from pcstudio.kernels.simd import LANES, inlined, lowest_bit, mask_at_most, store
+from pcstudio.kernels.simd import (
+    LANES,
+    count_bits,
+    inlined,
+    largest,
+    load,
+    lowest_bit,
+    mask_at_most,
+    minimum,
+    negated,
+    splat,
+    store,
+)
 
 _QUERIES_AT_ONCE = 256
 _WINDOW = 32
-_SPARE_SLOTS = 48
-_MOST_RANKED = 128  # counting smaller keys beats a sort up to about this many
+_MOST_RANKED = 256  # counting smaller keys beats a sort up to about this many
 
 
 def reference(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
@@ -36,8 +49,9 @@ def reference(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) ->
 
 def cpu(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
     near = torch.empty(len(queries), limit, dtype=torch.int32)
-    axes = torch.nn.functional.pad(grid.points.index_select(0, grid.order).T, (0, LANES)).contiguous()
-    cells = (grid.keys, grid.order, axes, *grid.numbering.steps)
+    columns = torch.zeros(4, len(grid.order) + LANES, dtype=torch.float32)
+    run(_sort_columns, len(grid.order), 30, grid.points, grid.order, columns)
+    cells = (grid.keys, columns, *grid.numbering.steps)
     run(_search, len(queries), 2000, queries, grid.keys_of(queries, lengths), *cells, _squared_reach(grid), near)
     return near
 
@@ -53,6 +67,15 @@ def cuda(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tens
 
 def _squared_reach(grid: SearchGrid) -> float:
     return float(np.float32(grid.radius) ** 2)
+
+
+@kernel
+def _sort_columns(first: int, last: int, points: np.ndarray, order: np.ndarray, columns: np.ndarray) -> None:
+    rows = columns.view(np.int32)
+    for place in range(first, last):
+        rows[3, place] = order[place]
+        for axis in range(3):
+            columns[axis, place] = points[order[place], axis]
 
 
 @inlined
@@ -77,30 +100,63 @@ def _first_at_least(keys: np.ndarray, wanted: int, hint: int) -> int:
 
 
 @inlined
-def _keep_best(found: np.ndarray, count: int, limit: int, spare: np.ndarray) -> int:
-    """Put the `limit` smallest of `count` distinct keys first, in order."""
-    if limit == 1:
-        for other in range(1, count):
-            found[0] = min(found[0], found[other])
-        return min(count, 1)
-    if count > _MOST_RANKED:
-        gap = count
-        while gap > 1:  # Shell's sort, since a helper may not allocate
-            gap = max(gap * 5 // 11, 1)
-            for one in range(gap, count):
-                key, place = found[one], one
-                while place >= gap and found[place - gap] > key:
-                    found[place], place = found[place - gap], place - gap
-                found[place] = key
-        return min(count, limit)
+def _join(columns: np.ndarray, spans: np.ndarray, around: np.ndarray) -> None:
+    """Copy the spans end to end, in whole blocks whose excess the next one overwrites, then infinity."""
+    end = 0
+    for column in range(9):
+        start, size, done = spans[column, 0], spans[column, 1] - spans[column, 0], 0
+        while True:
+            for row in range(4):
+                block = load(columns, row * columns.shape[1] + start + done)
+                store(around, row * around.shape[1] + end + done, block, LANES)
+            done += LANES
+            if done >= size:
+                break
+        end += size
+    for part in range(0, WORD, LANES):
+        for row in range(3):
+            store(around, row * around.shape[1] + end + part, splat(math.inf), LANES)
+
+
+@inlined
+def _keep_best(bits: np.ndarray, rows: np.ndarray, count: int, limit: int, keys: np.ndarray, spare: np.ndarray) -> int:
+    """Put the `limit` first by distance and row at the front of `bits` and `rows`, in order."""
     for one in range(count):
-        key, rank = found[one], 0
-        for other in range(count):
-            rank += found[other] < key
-        spare[rank] = key
+        keys[one] = spare[one] = np.int64(bits[one]) << 32 | rows[one]
+    if count <= _MOST_RANKED:
+        for one in range(count):
+            key, rank = keys[one], 0
+            for other in range(count):
+                rank += keys[other] < key
+            spare[rank] = key
+    gap = count if count > _MOST_RANKED else 1
+    while gap > 1:  # Shell's sort, since a helper may not allocate
+        gap = max(gap * 5 // 11, 1)
+        for one in range(gap, count):
+            key, place = spare[one], one
+            while place >= gap and spare[place - gap] > key:
+                spare[place], place = spare[place - gap], place - gap
+            spare[place] = key
     for rank in range(min(count, limit)):
-        found[rank] = spare[rank]
+        bits[rank], rows[rank] = spare[rank] >> 32, spare[rank] & 0x7FFFFFFF
     return min(count, limit)
+
+
+@inlined
+def _write_if_untied(
+    squared: np.ndarray, rows: np.ndarray, count: int, spare: np.ndarray, near: np.ndarray, query: int
+) -> bool:
+    """The usual case, up to 32 distinct distances: each one's rank is two comparisons."""
+    store(squared, count, splat(math.inf), LANES)
+    store(squared, count + LANES, splat(math.inf), LANES)
+    left, right, ranks = load(squared, 0), load(squared, LANES), 0
+    for one in range(count):
+        rank = count_bits(mask_at_most(left, squared[one]) | mask_at_most(right, squared[one]) << LANES) - 1
+        spare[np.uint64(rank)] = rows[one]
+        ranks += rank
+    for slot in range(near.shape[1]):
+        near[query, slot] = spare[slot] if slot < count else -1
+    return 2 * ranks == count * (count - 1)
 
 
 @kernel
@@ -110,41 +166,59 @@ def _search(
     queries: np.ndarray,
     query_keys: np.ndarray,
     keys: np.ndarray,
-    order: np.ndarray,
-    axes: np.ndarray,
+    columns: np.ndarray,
     step_x: int,
     step_y: int,
     reach: float,
     near: np.ndarray,
 ) -> None:
+    """`columns` is (4, N + LANES): the sorted points' x, y and z, and the bits of their rows."""
     limit = near.shape[1]
-    room = 2 * limit + _SPARE_SLOTS
-    found, spare = np.empty(room + LANES, np.int64), np.empty(room + LANES, np.int64)  # distance bits, then row
-    squared = np.empty(LANES, np.float32)
-    bits = squared.view(np.int32)
+    room = 2 * limit + 2 * WORD
     spans = np.zeros((9, 2), np.int64)  # three cells along z are one span of the sorted points
+    around, total = np.empty((4, 8 * WORD), np.float32), 0  # all nine spans, joined
+    row_of = around.view(np.int32)
+    word_squared = np.empty(WORD, np.float32)
+    squared, rows = np.empty(room + WORD, np.float32), np.empty(room + WORD, np.int32)
+    bits = squared.view(np.int32)
+    found, spare = np.empty(room + WORD, np.int64), np.empty(room + WORD, np.int64)
     for query in range(first, last):
         key = query_keys[query]
         if query == first or key != query_keys[query - 1]:
+            total = 0
             for column in range(9):
                 middle = key + ((column // 3 + 1) % 3 - 1) * step_x + ((column + 1) % 3 - 1) * step_y
                 spans[column, 0] = _first_at_least(keys, middle - 1, spans[column, 0])
                 spans[column, 1] = _first_at_least(keys, middle + 2, spans[column, 1])
+                total += spans[column, 1] - spans[column, 0]
+            if total + WORD > around.shape[1]:
+                around = np.empty((4, 2 * total + WORD), np.float32)
+                row_of = around.view(np.int32)
+            _join(columns, spans, around)
+
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
         count, bound = 0, np.float32(reach)
-        for column in range(9):
-            for start in range(spans[column, 0], spans[column, 1], LANES):
-                distances = squared_distances(axes, start, x, y, z)
-                store(squared, 0, distances, LANES)
-                close = mask_at_most(distances, bound) & ((1 << min(spans[column, 1] - start, LANES)) - 1)
-                while close:
-                    lane = lowest_bit(close)
-                    close &= close - 1
-                    found[count] = np.int64(bits[lane]) << 32 | order[start + lane]
-                    count += 1
-                if count > room:
-                    count = _keep_best(found, count, limit, spare)
-                    bound = np.int32(found[limit - 1] >> 32).view(np.float32)
-        count = _keep_best(found, count, limit, spare)
-        for slot in range(limit):
-            near[query, slot] = found[slot] & 0x7FFFFFFF if slot < count else -1
+        for start in range(0, total, WORD):
+            nearest = splat(math.inf)
+            for part in range(0, WORD, LANES):
+                distances = squared_distances(around, start + part, x, y, z)
+                store(word_squared, part, distances, LANES)
+                nearest = minimum(nearest, distances)
+            if limit == 1:
+                bound = min(bound, -largest(negated(nearest)))
+            close = word_at_most(word_squared, 0, bound)
+            while close:
+                lane = np.uint64(lowest_bit(close))
+                close &= close - 1
+                squared[np.uint64(count)], rows[np.uint64(count)] = (
+                    word_squared[lane],
+                    row_of[3, np.uint64(start) + lane],
+                )
+                count += 1
+            if count > room:
+                count = _keep_best(bits, rows, count, limit, found, spare)
+                bound = squared[limit - 1]
+        if count > 2 * LANES or not _write_if_untied(squared, rows, count, spare, near, query):
+            count = _keep_best(bits, rows, count, limit, found, spare)
+            for slot in range(limit):
+                near[query, slot] = rows[slot] if slot < count else -1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from importlib.util import find_spec
+from importlib import import_module
 
 import torch
 
@@ -79,12 +79,17 @@ def _has_gpu() -> bool:
 
 @cache
 def _has_cupy() -> bool:
-    if find_spec("cupy"):
-        return True
+    try:
+        version = import_module("cupy").__version__
+        if int(version.partition(".")[0]) >= 14:
+            return True
+        problem = f"CuPy {version} is too old"
+    except ImportError as error:
+        problem = f"CuPy cannot be imported ({error})"
     major = (torch.version.cuda or "13").partition(".")[0]
     warnings.warn(
-        "CuPy is missing, so the GPU runs the plain-torch operators, which are far slower than the fused ones. "
-        f'Install it with: pip install "cupy-cuda{major}x[ctk]"',
+        f"{problem}, so the GPU runs the plain-torch operators, which are far slower than the fused ones. "
+        f'Install it with: pip install "cupy-cuda{major}x[ctk]>=14"',
         stacklevel=4,
     )
     return False

@@ -21,6 +21,8 @@ class Estimator(BaseEstimator):
         container.save(path, self._record())
 
     def _record(self) -> dict[str, Any]:
+        if not type(self).__module__.startswith("pcstudio."):
+            raise ValueError(f"cannot save a {type(self).__name__}: saved files hold no code, so no subclass of yours")
         options = self.get_params(deep=False)
         del options["device"]
         for name, value in options.items():

@@ -109,6 +109,36 @@ def recentred(*batches: Tensor) -> list[Tensor]:
     return [(batch - origin).float() for batch in batches]
 
 
+def middles(rows: Tensor, lengths: Tensor) -> Tensor:
+    """(B, 3) float64: the median of a sample of each packed cloud."""
+    picks = (lengths.cumsum(0) - lengths)[:, None] + lengths[:, None] * torch.arange(33, device=rows.device) // 33
+    return rows[picks].double().median(1).values
+
+
+def recentred_rows(asked: Clouds, clouds: Clouds) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`recentred` for packed clouds, each on its own: the queries and their lengths, then the points and theirs."""
+    (queries, query_lengths), (rows, lengths) = asked.checked(), clouds.checked()
+    if torch.float64 in (rows.dtype, queries.dtype):
+        origins = middles(rows, lengths)
+        queries, rows = (
+            queries - origins.repeat_interleave(query_lengths, 0),
+            rows - origins.repeat_interleave(lengths, 0),
+        )
+    return queries.float().contiguous(), query_lengths, rows.float().contiguous(), lengths
+
+
+def as_indices(name: str, values: Any, least: int, rows: int) -> Tensor:
+    """int32 row numbers from `least` to below `rows`."""
+    tensor = as_tensor(values)
+    if (
+        tensor.is_floating_point()
+        or not tensor.numel()
+        or not least <= tensor.long().min() <= tensor.long().max() < rows
+    ):
+        raise ValueError(f"{name} must be whole numbers from {least} to {rows - 1}")
+    return tensor.int()
+
+
 def same_device(**tensors: Tensor) -> None:
     if len({tensor.device for tensor in tensors.values()}) > 1:
         places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())

@@ -23,9 +23,11 @@ def accuracy_interval(accuracy: float, count: int, confidence: float = 0.95) -> 
 
 def calibration_error(probabilities: ArrayLike, truth: ArrayLike, bins: int = 15) -> float:
     """Expected calibration error of (B, classes) probabilities; `truth` gives each row's right column."""
-    probabilities = np.asarray(probabilities)
+    probabilities, truth = np.asarray(probabilities), whole_numbers(truth, "truth, the right columns,")
+    if truth.shape != probabilities.shape[:1] or not 0 <= truth.min() <= truth.max() < probabilities.shape[1]:
+        raise ValueError(f"truth must give a column for each row of probabilities of shape {probabilities.shape}")
     confidence = probabilities.max(1)
-    gaps = confidence - (probabilities.argmax(1) == np.asarray(truth))
+    gaps = confidence - (probabilities.argmax(1) == truth)
     return float(np.abs(np.bincount(np.ceil(confidence * bins).astype(int).clip(1, bins), gaps)).sum() / len(gaps))
 
 
@@ -67,8 +69,8 @@ def part_miou(
             f"got truth for {len(truth)} shapes, predictions for {len(predicted)}, {len(categories)} categories"
         )
     standard, present_only = np.full((2, len(truth)), np.nan)
-    for index, category in enumerate(categories.tolist()):
-        right, given = as_array(truth[index]), as_array(predicted[index])
+    for index, (category, *pair) in enumerate(zip(categories.tolist(), truth, predicted, strict=True)):
+        right, given = map(as_array, pair)
         if right.ndim != 1 or right.shape != given.shape:
             raise ValueError(f"shape {index} has labels of shape {right.shape} but predictions of shape {given.shape}")
         right, given = right[right >= 0], given[right >= 0]
@@ -136,7 +138,7 @@ def scene_scores(truth: Any, predicted: Any) -> SceneScores:
     """Score the labels of one scene, or of a sequence of scenes. Points whose truth is -1 are left out."""
     if len(truth) != len(predicted):
         raise ValueError(f"got truth of length {len(truth)} but predictions of length {len(predicted)}")
-    if len(truth) and not as_array(truth[0]).ndim:
+    if len(truth) and not as_array(next(iter(truth))).ndim:
         truth, predicted = [truth], [predicted]
     tally = SceneTally()
     for right, given in zip(truth, predicted, strict=True):

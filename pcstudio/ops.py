@@ -33,11 +33,12 @@ from pcstudio.layouts import (
     MOST_VALUES,
     Clouds,
     alike,
+    as_indices,
     as_tensor,
     check_finite,
-    packed,
     paired,
     recentred,
+    recentred_rows,
     same_device,
 )
 
@@ -55,6 +56,7 @@ __all__ = [
 AnyCode = Code | Callable[[Tensor, int], Tensor]
 
 _MOST_RESULTS = 2**31
+_VALUES_AT_ONCE = 2**20
 
 
 class Neighbors(NamedTuple):
@@ -73,18 +75,26 @@ class Subsample(NamedTuple):
 class Neighborhood:
     """(Q, 3) queries, (N, 3) points, and each query's (Q, H) neighbours among them, with -1 in empty slots.
 
-    It is checked once, so that the layers that share it need not wait for the device.
+    It is checked once, so that the layers that share it need not wait for the device. Give the `lengths` of packed
+    clouds that lie far apart, so that each keeps its detail in float32.
     """
 
-    def __init__(self, queries: Any, points: Any, indices: Any, *, check: bool = True) -> None:
+    def __init__(
+        self,
+        queries: Any,
+        points: Any,
+        indices: Any,
+        *,
+        lengths: Any = None,
+        query_lengths: Any = None,
+        check: bool = True,
+    ) -> None:
         if check:
-            queries, points, indices = packed("queries", queries)[0], packed("points", points)[0], as_tensor(indices)
-            same_device(queries=queries, points=points, indices=indices)
-            if indices.dim() != 2 or len(indices) != len(queries) or not indices.numel():
+            queries, _, points, _ = recentred_rows(*paired(queries, points, lengths, query_lengths))
+            indices = as_indices("indices", indices, -1, len(points))
+            same_device(points=points, indices=indices)
+            if indices.dim() != 2 or len(indices) != len(queries):
                 raise ValueError(f"expected indices of shape ({len(queries)}, H), got {tuple(indices.shape)}")
-            if indices.is_floating_point() or indices.min() < -1 or indices.max() >= len(points):
-                raise ValueError(f"indices must be whole numbers from -1 to {len(points) - 1}")
-            points, queries = (batch[0] for batch in recentred(points[None], queries[None]))
         self.queries: Tensor = queries.contiguous()
         self.points: Tensor = points.contiguous()
         self.indices: Tensor = indices.int().contiguous()
@@ -135,10 +145,11 @@ def knn(
             continue
         batch, centres = recentred(clouds.batch(members), asked.batch(members))
         near = unchecked.knn(centres, batch, min(width, batch.shape[1]))
-        squared, order = squared_length(take(batch, near) - centres[:, :, None]).sort(stable=True)
         rows, found = asked.row_numbers(members), near.shape[2]
-        indices[rows, :found] = near.gather(2, order) + clouds.offsets(members)[:, None, None]
-        distances[rows, :found] = squared.sqrt()
+        for part in _pieces(near.shape[1], len(members) * found):
+            squared, order = squared_length(take(batch, near[:, part]) - centres[:, part, None]).sort(stable=True)
+            indices[rows[:, part], :found] = near[:, part].gather(2, order) + clouds.offsets(members)[:, None, None]
+            distances[rows[:, part], :found] = squared.sqrt()
     return Neighbors(indices.view(*asked.shape[:-1], width), distances.view(*asked.shape[:-1], width))
 
 
@@ -158,18 +169,17 @@ def radius_neighbors(
     asked, clouds = paired(queries, points, lengths, query_lengths)
     radius, limit = checks.number("radius", radius, 1e-15, LARGEST_COORDINATE), checks.whole("limit", limit)
     _check_results(len(asked.rows), limit)
-    (centres, centre_lengths), (rows, row_lengths) = asked.checked(), clouds.checked()
-    owners = cloud_of_rows(centre_lengths, len(centres))
-    if torch.float64 in (rows.dtype, centres.dtype):  # each cloud moves to its own median, as in `recentred`
-        picks = clouds.starts[:, None] + row_lengths[:, None] * torch.arange(33, device=rows.device) // 33
-        origins = rows[picks].double().median(1).values
-        rows, centres = rows - origins[cloud_of_rows(row_lengths, len(rows))], centres - origins[owners]
-    rows, centres = rows.float().contiguous(), centres.float()
+    centres, centre_lengths, rows, row_lengths = recentred_rows(asked, clouds)
     near = centres.new_empty((0, limit), dtype=torch.int32)
     if len(centres):
         near = unchecked.radius_neighbors(centres, centre_lengths, SearchGrid.of(rows, radius, row_lengths), limit)
-    distances = squared_length(rows[near] - centres[:, None]).sqrt().masked_fill_(near < 0, math.inf)
-    indices = near.long() if clouds.packed else (near - clouds.starts[owners, None]).clamp_(min=-1)
+    distances = torch.empty_like(near, dtype=torch.float32)
+    for part in _pieces(len(near), limit):
+        lengths_squared = squared_length(rows[near[part]] - centres[part, None])
+        distances[part] = lengths_squared.sqrt_().masked_fill_(near[part] < 0, math.inf)
+    indices = near.long()
+    if not clouds.packed:
+        indices.sub_(clouds.starts[cloud_of_rows(centre_lengths, len(centres)), None]).clamp_(min=-1)
     return Neighbors(indices.view(*asked.shape[:-1], limit), distances.view(*asked.shape[:-1], limit))
 
 
@@ -215,10 +225,8 @@ def stage(
     if 2 * max(values.shape[1], own.shape[1]) * (values.shape[2] + 3) > MOST_VALUES:
         raise ValueError(f"a cloud's features may hold at most {MOST_VALUES // 2:,} values, got {values[0].numel():,}")
     check_finite(values, lambda cloud: f"features of cloud {cloud}")
-    for name, index in (("centres", own), ("neighbors", near)):
-        if index.is_floating_point() or index.min() < 0 or index.max() >= xyz.shape[1]:
-            raise ValueError(f"{name} must be whole numbers from 0 to {xyz.shape[1] - 1}")
-    out = unchecked.stage(xyz, values.float(), own.int(), near.int(), code, bool(centred))
+    grouping = as_indices("centres", own, 0, xyz.shape[1]), as_indices("neighbors", near, 0, xyz.shape[1])
+    out = unchecked.stage(xyz, values.float(), *grouping, code, bool(centred))
     return out[0] if clouds.single else out
 
 
@@ -263,8 +271,11 @@ class unchecked:
 
     @staticmethod
     def interaction(features: Tensor, reach: Reach, weights: Tensor | None, gain: Tensor | None) -> Tensor:
-        """Differentiable in features, weights and gain. Half precision is widened; float64 takes the reference."""
-        if features.dtype == torch.float64:
+        """Differentiable in features, weights and gain. Half precision is widened.
+
+        float64, and more kernel points than the fused kernels hold, take the reference.
+        """
+        if features.dtype == torch.float64 or len(reach.kernel_points) > _interaction.MOST_KERNEL_POINTS:
             return _interaction.reference(features, reach, weights, gain)
         weights, gain = (None if values is None else values.float() for values in (weights, gain))
         return _run(_interaction, features.float(), reach, weights, gain)
@@ -273,6 +284,11 @@ class unchecked:
 def _run(operator: ModuleType, *arguments: Any) -> Tensor:
     implementation = getattr(operator, backend_for(arguments[0].device))
     return implementation(*(value.contiguous() if isinstance(value, Tensor) else value for value in arguments))
+
+
+def _pieces(count: int, width: int) -> Iterator[slice]:
+    step = max(1, _VALUES_AT_ONCE // width)
+    return (slice(first, first + step) for first in range(0, count, step))
 
 
 def _check_results(queries: int, width: int) -> None:

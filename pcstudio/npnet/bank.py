@@ -1,6 +1,6 @@
 """Fitting either head to shape descriptors, and the bank of training shapes that is kept beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,11 +8,12 @@ from torch import Tensor
 from pcstudio.npnet import bank_head, kernel_head, prototypes
 from pcstudio.npnet.bank_head import BankHead
 from pcstudio.npnet.kernel_head import LANDMARKS, KernelHead, LandmarkFit
-from pcstudio.npnet.space import Space
+from pcstudio.npnet.space import Space, squared_distances
 from pcstudio.progress import progress
 
 Head = BankHead | KernelHead
 HEADS: dict[str, type[Head]] = {head.KIND: head for head in (KernelHead, BankHead)}
+_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,74 @@ class Bank:
     labels: Tensor  # (R,)
     shapes: Tensor  # (R,): the training shape that each row is, or best stands for
     typical_gap: float  # the median distance from a training shape to the nearest row of another group
+
+
+@dataclass(frozen=True)
+class _Training:
+    space: Space
+    rows: Tensor
+    labels: Tensor
+    groups: Tensor
+    classes: int
+    head: str
+    gamma: float | None
+    penalty: float
+    half: bool
+    seed: int
+
+    def whole(self) -> tuple[Head, Bank, Tensor]:
+        rows, labels, groups = self.rows, self.labels, self.groups
+        stored, apart = rows.half() if self.half else rows, bank_head.leaving_out(rows, groups, rows, groups)
+        head: Head
+        if self.head == "bank":
+            head, left_out = BankHead.of(self.space, stored, labels, self.classes).tuned(
+                apart, labels, groups, self.gamma
+            )
+        elif len(rows) <= LANDMARKS:
+            head, left_out = kernel_head.fit_exactly(self.space, stored, labels, self.classes, groups, self.penalty)
+        else:
+            head, left_out = self._on_landmarks(stored, labels, slice(None)).solve(rows, labels, groups)
+        shapes = torch.arange(len(rows), device=rows.device)
+        return head, Bank(stored, labels, shapes, bank_head.typical_gap(apart, len(rows))), left_out
+
+    def reduced(self, budget: int) -> tuple[Head, Bank, Tensor]:
+        """Prototypes are made from the labels, so each fold is scored against ones made without it."""
+        rows, labels = self.rows, self.labels
+        stored, shapes = prototypes.centres(rows, labels, budget, self.seed)
+        stored = stored.half() if self.half else stored
+        folds = prototypes.folds(labels, self.groups, _FOLDS, self.seed)
+        trials = []  # a fold, and the prototypes and their labels without it
+        for fold in folds.unique().tolist():
+            if (rest := folds != fold).any():
+                means, typical = prototypes.centres(rows[rest], labels[rest], budget, self.seed)
+                trials.append((torch.full_like(typical, fold), means, labels[rest][typical]))
+        alone = (torch.full_like(shapes, -1), stored, labels[shapes])  # with one group, no row may see any
+        owners, means, mean_labels = (torch.cat(column) for column in zip(*trials or [alone], strict=True))
+
+        def apart(part: slice) -> Tensor:
+            return squared_distances(rows[part], means).masked_fill_(folds[part, None] != owners, torch.inf)
+
+        head: Head
+        if self.head == "bank":
+            tuned, left_out = BankHead.of(self.space, means, mean_labels, self.classes).tuned(
+                apart, labels, folds, self.gamma
+            )
+            head = replace(tuned, rows=stored, labels=labels[shapes])
+        else:
+            left_out = rows.new_zeros(len(rows), self.classes)
+            for owner, landmarks, landmark_labels in trials:
+                held = folds == owner[0]
+                left_out[held] = self._on_landmarks(landmarks, landmark_labels, ~held).head().scores(rows[held])
+            head = self._on_landmarks(stored, labels[shapes], slice(None)).head().calibrated(left_out, labels, folds)
+        return head, Bank(stored, labels[shapes], shapes, bank_head.typical_gap(apart, len(rows))), left_out
+
+    def _on_landmarks(self, candidates: Tensor, labels: Tensor, used: Tensor | slice) -> LandmarkFit:
+        if len(candidates) > LANDMARKS:
+            candidates = candidates[kernel_head.spread_over_classes(labels, LANDMARKS, self.seed)]
+        solver, rows = LandmarkFit(self.space, candidates, self.classes, self.penalty), self.rows[used]
+        with progress("Fitting the kernel head", len(rows)) as advance:
+            solver.add(rows, self.labels[used], advance)
+        return solver
 
 
 def fit(
@@ -38,29 +107,8 @@ def fit(
     seed: int,
 ) -> tuple[Head, Bank, Tensor]:
     """The head, the bank, and each shape's scores with its group left out. Labels and groups count from 0."""
-    classes = int(labels.max()) + 1
     space = Space.cosine(descriptors) if head == "bank" else Space.standard(descriptors)
-    rows = stored = space(descriptors)
-    shapes = torch.arange(len(rows), device=rows.device)
-    reduced = budget is not None and budget < len(rows)
-    if budget is not None and reduced:
-        clusters = prototypes.clustered(rows, labels, budget, seed)
-        stored, shapes = prototypes.centres(rows, clusters)
-        apart = prototypes.leaving_out(rows, groups, stored, clusters)
-    else:
-        apart = bank_head.leaving_out(rows, groups, rows, groups)
-    stored = stored.half() if half else stored
-
-    fitted: Head
-    if head == "bank":
-        fitted, left_out = BankHead.of(space, stored, labels[shapes], classes).tuned(apart, labels, groups, gamma)
-    elif not reduced and len(rows) <= LANDMARKS:
-        fitted, left_out = kernel_head.fit_exactly(space, stored, labels, classes, groups, penalty)
-    else:
-        chosen = kernel_head.spread_over_classes(labels[shapes], LANDMARKS, seed)
-        solver = LandmarkFit(space, stored if len(stored) <= LANDMARKS else stored[chosen], classes, penalty)
-        with progress("Fitting the kernel head", len(rows)) as advance:
-            solver.add(rows, labels, advance)
-        fitted, left_out = solver.solve(rows, labels, groups)
-    gap = bank_head.typical_gap(apart, len(rows))
-    return fitted, Bank(stored, labels[shapes], shapes, gap), left_out
+    training = _Training(
+        space, space(descriptors), labels, groups, int(labels.max()) + 1, head, gamma, penalty, half, seed
+    )
+    return training.reduced(budget) if budget is not None and budget < len(labels) else training.whole()

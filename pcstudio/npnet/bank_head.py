@@ -61,7 +61,8 @@ class BankHead:
 
         # Squared error has a clear minimum, where accuracy is flat over a wide range and its peak is noise.
         usable = answerable(labels, groups)
-        errors = (scores - torch.nn.functional.one_hot(labels, self.classes))[:, usable].square().sum((1, 2))
+        truth = torch.nn.functional.one_hot(labels[usable], self.classes)
+        errors = torch.stack([(votes[usable] - truth).square().sum() for votes in scores])
         best = int(errors.argmin()) if usable.any() else len(gammas) // 2
         calibration = self.calibration.fitted(scores[best, usable], labels[usable], _FLOORS)
         return replace(self, gamma=gammas[best], calibration=calibration), scores[best]

@@ -76,13 +76,12 @@ class LandmarkFit:
 
     def add(self, rows: Tensor, labels: Tensor, advance: Callable[[int], object] = int) -> None:
         """Take in training rows, given in `space`, telling `advance` how many as it goes."""
-        for part in pieces(len(rows), len(self.landmarks), rows.device):
-            basis = self._basis(rows[part])
-            self.moments.addmm_(basis.T, _one_hot(labels[part], self.classes))
-            for first in range(0, len(self.landmarks), _GRAM_BLOCK):
-                last = first + _GRAM_BLOCK
-                self.normal[first:last, :last].addmm_(basis[:, first:last].T, basis[:, :last])
-            advance(len(basis))
+        self._sum(self.normal, self.moments, rows, labels, 1, advance)
+
+    def head(self) -> KernelHead:
+        """The head so far, not calibrated."""
+        weights = torch.cholesky_solve(self.moments, _cholesky(self.normal.clone(), self.jitter))
+        return KernelHead(self.space, self.landmarks, self.bandwidth, weights.float(), _UNCALIBRATED)
 
     def solve(self, rows: Tensor, labels: Tensor, groups: Tensor) -> tuple[KernelHead, Tensor]:
         """The head, calibrated on these whole groups of the rows added, and their scores when left out."""
@@ -91,13 +90,37 @@ class LandmarkFit:
         left_out = _one_hot(labels, self.classes)
         with progress("Scoring left-out rows", len(rows)) as advance:
             for members in _group_batches(groups, len(self.landmarks)):
+                if members.shape[1] > len(self.landmarks):
+                    for group in members:
+                        left_out[group] = self._refitted_without(rows[group], labels[group], advance)
+                    continue
+                # A group's errors grow by (I − H)⁻¹ when it is left out, where H is its block of the hat matrix.
                 basis = self._basis(rows[members.flatten()])
                 errors = left_out[members] - (basis @ weights).unflatten(0, members.shape)
-                whitened = torch.linalg.solve_triangular(factor, basis.T, upper=False).T.unflatten(0, members.shape)
-                left_out[members] -= _without_own_influence(whitened, errors)
+                root = torch.linalg.solve_triangular(factor, basis.T, upper=False).T.unflatten(0, members.shape)
+                identity = torch.eye(members.shape[1], dtype=root.dtype, device=root.device)
+                left_out[members] -= torch.linalg.solve(identity - root @ root.mT, errors)
                 advance(members.numel())
         head = KernelHead(self.space, self.landmarks, self.bandwidth, weights.float(), _UNCALIBRATED)
         return head.calibrated(left_out, labels, groups), left_out
+
+    def _refitted_without(self, rows: Tensor, labels: Tensor, advance: Callable[[int], object]) -> Tensor:
+        """The scores of a group with more rows than there are landmarks, for which solving again is cheaper."""
+        normal, moments = self.normal.clone(), self.moments.clone()
+        self._sum(normal, moments, rows, labels, -1, advance)
+        weights = torch.cholesky_solve(moments, _cholesky(normal, _JITTER * self.jitter))
+        return torch.cat([self._basis(rows[part]) @ weights for part in pieces(len(rows), len(weights), rows.device)])
+
+    def _sum(
+        self, normal: Tensor, moments: Tensor, rows: Tensor, labels: Tensor, sign: int, advance: Callable[[int], object]
+    ) -> None:
+        for part in pieces(len(rows), len(self.landmarks), rows.device):
+            basis = self._basis(rows[part])
+            moments.addmm_(basis.T, _one_hot(labels[part], self.classes), alpha=sign)
+            for first in range(0, len(self.landmarks), _GRAM_BLOCK):
+                last = first + _GRAM_BLOCK
+                normal[first:last, :last].addmm_(basis[:, first:last].T, basis[:, :last], alpha=sign)
+            advance(len(basis))
 
     def _basis(self, rows: Tensor) -> Tensor:
         return _kernel(squared_distances(rows, self.landmarks), self.bandwidth).double()
@@ -149,12 +172,3 @@ def _group_batches(groups: Tensor, width: int) -> Iterator[Tensor]:
     for size in sizes[sizes > 0].unique().tolist():
         members = order[sizes[groups[order]] == size].view(-1, size)
         yield from members.split(max(1, (1 << 22) // (size * width)))
-
-
-def _without_own_influence(whitened: Tensor, errors: Tensor) -> Tensor:
-    """(I − V·Vᵀ)⁻¹·errors for each group's (size, L) block V of the hat matrix's root, by the smaller system."""
-    _, size, landmarks = whitened.shape
-    identity = torch.eye(min(size, landmarks), dtype=whitened.dtype, device=whitened.device)
-    if size <= landmarks:
-        return torch.linalg.solve(identity - whitened @ whitened.mT, errors)
-    return errors + whitened @ torch.linalg.solve(identity - whitened.mT @ whitened, whitened.mT @ errors)

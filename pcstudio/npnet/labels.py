@@ -13,6 +13,8 @@ def one_per_shape(name: str, values: Any, count: int) -> np.ndarray:
     if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
         values = np.array(values, dtype=object)  # NumPy would turn a NaN or a number among text into text
     array = as_array(values)
+    if array.dtype.kind == "S" or (array.dtype.kind == "O" and all(isinstance(value, bytes) for value in array.flat)):
+        array = np.char.decode(array.astype(bytes), "utf-8")  # as HDF5 files hold text
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.shape != (count,):

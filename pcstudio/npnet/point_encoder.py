@@ -18,6 +18,7 @@ from pcstudio.npnet.shapes import Shapes
 from pcstudio.ops import unchecked
 from pcstudio.progress import progress
 
+_FARTHEST = 1e6  # radii
 _POINTS_AT_ONCE = 1 << 14
 
 
@@ -122,6 +123,8 @@ class PointEncoder(Encoder):
 
     def _at(self, points: Tensor, skeleton: Skeleton, first_stage: Tensor, these: slice, cues: bool) -> Tensor:
         placed = Frame(*(part[these] for part in skeleton.frame)).place(points, self.normalize)
+        if self.normalize:  # a mesh's unused vertices can lie anywhere
+            placed = placed.clamp(-_FARTHEST, _FARTHEST)
         queries = placed.float()
         own = unchecked.embed(queries, skeleton.points[0][these], self.position_code(), self.dim)
         near = _nearest(snapped(placed).float() if self.normalize else queries, skeleton.grid[1][these])

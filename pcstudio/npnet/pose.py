@@ -18,6 +18,8 @@ from pcstudio.ops import unchecked
 
 _SIGNS = ((1, 1), (1, -1), (-1, 1), (-1, -1))
 _SWEEPS = 4
+_TIE = 1e-5
+_LEAN = (1.0, 0.618, 0.271)
 _PRINCIPAL_WEIGHT = 0.1
 
 
@@ -39,7 +41,8 @@ def aligned(shapes: Tensor, upright: bool) -> Tensor:
         a, b = axes[:, :, first, None], axes[:, :, second, None]
         probes = torch.stack([a * a.mT - b * b.mT, a * b.mT + b * a.mT], 1).flatten(2)
         form = probes @ moments @ probes.mT
-        angle = torch.atan2(2 * form[:, :1, 1:], form[:, :1, :1] - form[:, 1:, 1:]) / 4
+        sides = (2 * form[:, :1, 1:], form[:, :1, :1] - form[:, 1:, 1:])
+        angle = torch.atan2(*(torch.where(side.abs() > _TIE * trace(form), side, 0) for side in sides)) / 4
         axes[:, :, [first, second]] = torch.cat(
             [a * angle.cos() + b * angle.sin(), b * angle.cos() - a * angle.sin()], 2
         )
@@ -56,15 +59,22 @@ def roughly_aligned(shapes: Tensor, upright: bool) -> Tensor:
 def _principal_axes(covariance: Tensor, upright: bool) -> Tensor:
     free = 2 if upright else 3
     axes = torch.eye(3, dtype=covariance.dtype, device=covariance.device).repeat(len(covariance), 1, 1)
-    axes[:, :free, :free] = torch.linalg.eigh(covariance[:, :free, :free])[1]
+    block = covariance[:, :free, :free]
+    # Where spreads tie, or a shape has no skew, the frame that it came in decides and not its rounding.
+    tied = torch.linalg.eigvalsh(block).diff().amin(1)[:, None, None] < _TIE * trace(block)
+    lean = block.new_tensor(_LEAN[:free])
+    vectors = torch.linalg.eigh(block + tied * 0.01 * trace(block) * lean.diag())[1]
+    axes[:, :free, :free] = torch.where((lean @ vectors)[:, None] < 0, -vectors, vectors)
     return axes
 
 
 def _ordered(turned: Tensor, upright: bool) -> Tensor:
     free = 2 if upright else 3
     loose = turned[:, :, :free]
-    loose = loose.take_along_dim(loose.square().sum(1, keepdim=True).argsort(dim=2, descending=True, stable=True), 2)
-    return torch.cat([torch.where(loose.pow(3).sum(1, keepdim=True) < 0, -loose, loose), turned[:, :, free:]], 2)
+    spreads = loose.square().sum(1, keepdim=True) * (1 + _TIE * loose.new_tensor(_LEAN[:free]))
+    loose = loose.take_along_dim(spreads.argsort(dim=2, descending=True, stable=True), 2)
+    backwards = loose.pow(3).sum(1, keepdim=True) < -_TIE * loose.abs().pow(3).sum(1, keepdim=True)
+    return torch.cat([torch.where(backwards, -loose, loose), turned[:, :, free:]], 2)
 
 
 def views(skeleton: Skeleton, upright: bool) -> Iterator[list[Skeleton]]:
@@ -79,11 +89,16 @@ def views(skeleton: Skeleton, upright: bool) -> Iterator[list[Skeleton]]:
     # Ordering the axes by spread swaps them between a tall shape and a wide one; most made things keep their
     # mirror plane, so a second set orders them by symmetry.
     points, centres = skeleton.points[:2]
-    gaps = []
+    misses = []
     for mirror in 1 - 2 * torch.eye(3, device=points.device):
         mirrored = centres * mirror
-        gaps.append(squared_length(take(points, unchecked.knn(mirrored, points, 1)[..., 0]) - mirrored).double().sum(1))
-    order = torch.stack(gaps, 1).argsort(dim=1, stable=True)[:, None]
+        misses.append(
+            squared_length(take(points, unchecked.knn(mirrored, points, 1)[..., 0]) - mirrored).double().sum(1)
+        )
+    gaps = torch.stack(misses, 1)
+    order = (gaps + _TIE * centres.double().square().sum((1, 2))[:, None] * gaps.new_tensor(_LEAN)).argsort(
+        dim=1, stable=True
+    )[:, None]
     by_symmetry = replace(skeleton, points=[level.take_along_dim(order, 2) for level in skeleton.points])
     yield _signed(by_symmetry, [(1, y, z) for y, z in _SIGNS])
 

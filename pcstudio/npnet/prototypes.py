@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
-from pcstudio.npnet.bank_head import Apart
 from pcstudio.npnet.kernel_head import spread_over_classes
-from pcstudio.npnet.space import nearest, squared_distances
+from pcstudio.npnet.space import nearest
 from pcstudio.progress import progress
 
 
-def clustered(rows: Tensor, labels: Tensor, budget: int, seed: int) -> Tensor:
+def _clustered(rows: Tensor, labels: Tensor, budget: int, seed: int) -> Tensor:
     """The cluster of each row: at most `budget` clusters, numbered from 0, each within one class."""
     from sklearn.cluster import KMeans
 
@@ -17,6 +16,8 @@ def clustered(rows: Tensor, labels: Tensor, budget: int, seed: int) -> Tensor:
     clusters, used = torch.empty_like(labels), 0
     with progress("Clustering the bank", len(shares)) as advance:
         for label, share in enumerate(shares):
+            if not share:
+                continue
             distinct, inverse, repeats = (
                 rows[labels == label].cpu().unique(dim=0, return_inverse=True, return_counts=True)
             )
@@ -29,8 +30,9 @@ def clustered(rows: Tensor, labels: Tensor, budget: int, seed: int) -> Tensor:
     return clusters
 
 
-def centres(rows: Tensor, clusters: Tensor) -> tuple[Tensor, Tensor]:
-    """Each cluster's mean, and the member that lies nearest to it."""
+def centres(rows: Tensor, labels: Tensor, budget: int, seed: int) -> tuple[Tensor, Tensor]:
+    """At most `budget` means of rows of one class, and the row that lies nearest to each."""
+    clusters = _clustered(rows, labels, budget, seed)
     means, typical = [], []
     for members in clusters.argsort(stable=True).split(torch.bincount(clusters).tolist()):
         means.append(rows[members].mean(0, keepdim=True))
@@ -38,16 +40,8 @@ def centres(rows: Tensor, clusters: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat(means), torch.cat(typical)
 
 
-def leaving_out(rows: Tensor, groups: Tensor, means: Tensor, clusters: Tensor) -> Apart:
-    """The distances from training rows to the prototypes, as if each row's group had not been averaged in."""
-    sizes = torch.bincount(clusters).float()
-
-    def apart(part: slice) -> Tensor:
-        squared, own = squared_distances(rows[part], means), clusters[part, None]
-        # Without the row itself, its cluster's mean lies n/(n − 1) times as far away.
-        size = sizes[own]
-        squared.scatter_(1, own, torch.where(size > 1, squared.gather(1, own) * (size / (size - 1)) ** 2, torch.inf))
-        mates = torch.zeros_like(squared).index_add_(1, clusters, (groups[part, None] == groups).float())
-        return squared.masked_fill_(mates.scatter_add_(1, own, -torch.ones_like(size)) > 0, torch.inf)
-
-    return apart
+def folds(labels: Tensor, groups: Tensor, count: int, seed: int) -> Tensor:
+    """A fold for each row, with groups kept whole and each class dealt out evenly."""
+    group_labels = labels.new_zeros(int(groups.max()) + 1).scatter_reduce_(0, groups, labels, "amax")
+    shuffled = torch.randperm(len(group_labels), generator=torch.Generator().manual_seed(seed)).to(labels.device)
+    return (shuffled[group_labels[shuffled].argsort(stable=True)].argsort() % count)[groups]

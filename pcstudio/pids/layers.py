@@ -1,5 +1,7 @@
 """Kernel-point layers, as torch modules for any model. Each maps (N, C) features of points to its queries."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +16,7 @@ _MOST_PIECES = 16
 
 
 class Norm(nn.BatchNorm1d):
-    """Batch norm that also trains on a level of one point, and folds into the layer before it for inference."""
+    """Batch norm that also trains on a level of one point."""
 
     def forward(self, values: Tensor) -> Tensor:
         if self.training and len(values) < 2:
@@ -23,15 +25,15 @@ class Norm(nn.BatchNorm1d):
             )
         return super().forward(values)
 
-    @property
-    def folds(self) -> bool:
-        return not self.training and not torch.is_grad_enabled()
 
-    def folded(self) -> tuple[Tensor, Tensor]:
-        """The scale and shift that it amounts to."""
-        assert self.running_mean is not None and self.running_var is not None
-        scale = self.weight * (self.running_var + self.eps).rsqrt()
-        return scale, torch.addcmul(self.bias, self.running_mean, scale, value=-1)
+def _folds(norm: nn.Module) -> bool:
+    return not norm.training and not torch.is_grad_enabled()
+
+
+def _folded(norm: Any) -> tuple[Tensor, Tensor]:
+    """The scale and shift that any batch norm amounts to in inference."""
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return scale, torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
 
 
 def normal(*shape: int, variance: float) -> nn.Parameter:
@@ -53,8 +55,8 @@ class Dense(nn.Module):
         self.weight, self.norm = normal(outputs, inputs, variance=1 / outputs), Norm(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        if self.norm.folds:
-            scale, shift = self.norm.folded()
+        if _folds(self.norm):
+            scale, shift = _folded(self.norm)
             return nn.functional.linear(features, self.weight * scale[:, None], shift)
         return self.norm(nn.functional.linear(features, self.weight))
 
@@ -89,7 +91,13 @@ class _KernelLayer(nn.Module):
         return (1 + self.gate2(self.gate1(density.to(self.gate1.weight.dtype)).relu()).sigmoid()) / 2
 
     def _reach(self, around: Neighborhood) -> Reach:
-        return Reach(around.queries, around.points, around.indices, self.kernel_points.float(), self.extent)
+        if self.kernel_points.dim() != 2 or self.kernel_points.shape[1] != 3 or not len(self.kernel_points):
+            raise ValueError(f"kernel_points must have shape (K, 3), got {tuple(self.kernel_points.shape)}")
+        if self.order == 2 and self.gate2.out_features != len(self.kernel_points):
+            raise ValueError(f"{len(self.kernel_points)} kernel points do not fit a gate for {self.gate2.out_features}")
+        return Reach(
+            around.queries, around.points, around.indices, self.kernel_points.float().contiguous(), self.extent
+        )
 
     def _interact(self, features: Tensor, around: Neighborhood, weights: Tensor | None) -> Tensor:
         if features.shape != (len(around.points), self.inputs):
@@ -98,7 +106,13 @@ class _KernelLayer(nn.Module):
         if not features.device == around.points.device == self.kernel_points.device:
             places = f"{features.device}, {around.points.device} and {self.kernel_points.device}"
             raise ValueError(f"expected features, points and layer on one device, got {places}")
-        return unchecked.interaction(features, self._reach(around), weights, self.gain(around))
+        if weights is not None and weights.shape != (len(self.kernel_points), self.inputs):
+            raise ValueError(
+                f"{len(self.kernel_points)} kernel points do not fit weights of shape {tuple(weights.shape)}"
+            )
+        return unchecked.interaction(features, self._reach(around), weights, self.gain(around)).to(
+            self.norm.weight.dtype
+        )
 
 
 class PointInteraction(_KernelLayer):
@@ -113,8 +127,8 @@ class PointInteraction(_KernelLayer):
         self.weight = normal(kernel_size, channels, variance=1 / kernel_size)
 
     def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
-        if self.norm.folds:
-            scale, shift = self.norm.folded()
+        if _folds(self.norm):
+            scale, shift = _folded(self.norm)
             return self._interact(features, around, self.weight * scale).add_(shift)
         return self.norm(self._interact(features, around, self.weight))
 
@@ -157,7 +171,7 @@ class PointOperator(nn.Module):
         # Without batch statistics the queries are independent, so the second wide tensor need never be whole.
         count = len(around.queries)
         step = (
-            max(rows_at_once(wide.device, wide.shape[1]), count // _MOST_PIECES) if self.project.norm.folds else count
+            max(rows_at_once(wide.device, wide.shape[1]), count // _MOST_PIECES) if _folds(self.project.norm) else count
         )
         pieces = [self.project(self.interaction(wide, part).relu_()) for part in around.split(step)]
         out = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
@@ -189,7 +203,9 @@ class KPConvBlock(nn.Module):
         out = self.widen(_leaky(self.convolution(_leaky(self.narrow(features)), around)))
         if self.strided:  # the largest value among the neighbours, where an empty slot counts as zero
             rows = torch.where(around.indices < 0, len(features), around.indices)
-            features = nn.functional.embedding_bag(rows, nn.functional.pad(features, (0, 0, 0, 1)), mode="max")
+            table = nn.functional.pad(features, (0, 0, 0, 1))
+            wide = torch.promote_types(table.dtype, torch.float32)  # CUDA has no bfloat16 gradient for this
+            features = nn.functional.embedding_bag(rows, table.to(wide), mode="max").to(table.dtype)
         return _leaky(out + self.shortcut(features))
 
 

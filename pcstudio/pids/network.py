@@ -70,6 +70,8 @@ class Network(nn.Module):
         if len(pyramid.points) < LEVELS or not math.isclose(pyramid.cell, self.cell, rel_tol=1e-6):
             got = f"{len(pyramid.points)} with cell {pyramid.cell:g}"
             raise ValueError(f"the network needs a pyramid of {LEVELS} levels with cell {self.cell:g}, got {got}")
+        if pyramid.radii[:LEVELS] != self.architecture.radii:
+            raise ValueError(f"the network needs a pyramid with radii {self.architecture.radii}, got {pyramid.radii}")
         values = self.stem(features, pyramid.around(0)).relu_()
         blocks, skips = iter(self.blocks), {}
         for number in range(1, len(self.architecture.stages) + 1):

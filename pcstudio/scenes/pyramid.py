@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pcstudio import checks
-from pcstudio.kernels.grid import Cells, SearchGrid
-from pcstudio.layouts import packed
+from pcstudio.kernels.grid import Cells, SearchGrid, cloud_of_rows
+from pcstudio.layouts import middles, packed
 from pcstudio.ops import Neighborhood, unchecked
 
 RADIUS_IN_CELLS = 2.5
+_COARSEST_CELLS_PER_MOVE = 1024
 _CELL_DIAGONAL = 1.75  # a little over √3: no point is farther than this from its own cell's mean
 
 
@@ -30,6 +32,8 @@ class Pyramid:
     strided: list[Tensor]  # (N_l+1, H_l): the next level's points into this one
     upsample: list[Tensor]  # (N_l,): this level's nearest point in the next
     cells: list[Cells]
+    radii: tuple[float, ...] = (RADIUS_IN_CELLS,) * 5
+    origins: Tensor | None = None  # (B, 3): what was taken from each float64 cloud; zero unless it lay far out
 
     @classmethod
     def build(
@@ -44,27 +48,31 @@ class Pyramid:
     ) -> "Pyramid":
         """One level for each of `limits`, the most neighbours kept; `radii` are in cells of their level.
 
-        `points` are (N, 3), (B, N, 3) or packed with `lengths`. float64 points are first moved, by whole cells
-        of the coarsest level, to lie about the origin.
+        `points` are (N, 3), (B, N, 3) or packed with `lengths`. A float64 cloud far from the origin is first
+        moved near it, by whole cells of the coarsest level.
         """
         cell = checks.number("cell", cell, 1e-12, 1e12)
         limits = [checks.whole("a neighbour limit", limit, most=4096) for limit in limits]
-        reaches = list(radii) if isinstance(radii, Sequence) else [radii] * len(limits)
+        reaches = tuple(
+            checks.number("a radius", r, 0.1, 100) for r in np.broadcast_to(radii, np.shape(radii) or len(limits))
+        )
         if not limits or len(reaches) < len(limits):
             raise ValueError(f"expected a limit and a radius for each level, got {len(limits)} and {len(reaches)}")
         rows, sizes = packed("points", points, lengths)
+        origins = None
         if rows.dtype == torch.float64:
-            coarsest = cell * 2 ** (len(limits) - 1)
-            rows = rows - (rows[:: 1 + len(rows) // 256].median(0).values / coarsest).round() * coarsest
+            step = _COARSEST_CELLS_PER_MOVE * cell * 2 ** (len(limits) - 1)
+            origins = (middles(rows, sizes) / step).round() * step
+            rows = rows - origins[cloud_of_rows(sizes, len(rows))]
         rows = rows.float().contiguous()
 
-        pyramid = cls(cell, [], [], [], [], [], [])
+        pyramid = cls(cell, [], [], [], [], [], [], reaches, origins)
         finer = None
         for level, (limit, reach) in enumerate(zip(limits, reaches, strict=False)):
             side = cell * 2**level
             cells = Cells.of(rows, side, sizes)
             rows, sizes = unchecked.grid_subsample(rows, cells), cells.lengths
-            grid = SearchGrid.of(rows, checks.number("a radius", reach, 0.1, 100) * side, sizes)
+            grid = SearchGrid.of(rows, reach * side, sizes)
             pyramid.cells.append(cells)
             pyramid.points.append(rows)
             pyramid.lengths.append(sizes)

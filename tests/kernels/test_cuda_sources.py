@@ -5,6 +5,7 @@ import re
 import sys
 from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,8 +54,9 @@ def test_the_cuda_backend_refuses_host_memory():
         pcs.ops.farthest_points(np.zeros((4, 3)), 2)
 
 
-def test_a_gpu_without_cupy_warns_once_with_the_command(monkeypatch):
-    monkeypatch.setattr(devices, "find_spec", lambda name: None)
+@pytest.mark.parametrize("cupy", [None, SimpleNamespace(__version__="13.6.0")])
+def test_a_gpu_without_a_usable_cupy_warns_once_with_the_command(monkeypatch, cupy):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
     devices._has_cupy.cache_clear()
     with pytest.warns(UserWarning, match='pip install "cupy-cuda') as caught:
         assert [devices.backend_for(torch.device("cuda")) for _ in range(2)] == ["reference"] * 2

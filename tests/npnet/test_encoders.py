@@ -100,6 +100,21 @@ def test_unnormalised_shapes_at_map_coordinates_keep_their_detail():
     assert_close(encoder.transform(shape + np.array([5e5, 4e6, 0])), encoder.transform(shape))
 
 
+@pytest.mark.parametrize("sides", [(5, 5, 5), (8, 4, 4), (16, 8, 5), (6, 6, 1)])
+@pytest.mark.parametrize("rotation", ["yaw", "any"])
+def test_symmetric_lattices_align_alike_in_any_units_and_order(rotation, sides):
+    points = np.indices(sides).reshape(3, -1).T * 0.1
+    variants = [np.random.default_rng(0).permutation(points), points * 1000, points + np.array([5e5, 4e6, 300])]
+    expected, *others = ShapeEncoder(**SMALL, rotation=rotation).transform([points, *variants])
+    for other in others:
+        assert_close(other, expected, 2e-3)
+
+
+def test_a_meshs_stray_vertices_do_no_harm():
+    mesh = pcs.Cloud([[0, 0, 0], [1e-3, 0, 0], [0, 1e-3, 0], [1e14, 1e14, 0]], faces=[[0, 1, 2]])
+    assert np.isfinite(PointEncoder(dim=12, points=8).transform(mesh)).all()
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("rotation", ["yaw", "any"])
 def test_rotation_options_forget_the_pose(rotation, seed):

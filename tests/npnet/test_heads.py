@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from pcstudio.npnet import ShapeClassifier, kernel_head, prototypes
+from pcstudio.npnet import ShapeClassifier, kernel_head
 from pcstudio.npnet.space import Space
 
 
@@ -84,14 +84,29 @@ def test_the_bank_is_the_papers_vote():
     assert model.cv_labels_.tolist() == others.argmax(1).tolist()
 
 
-def test_a_prototype_is_left_out_as_if_made_without_the_row():
-    rows = torch.tensor([[0.0], [2], [7], [20]])
-    members = torch.tensor([0, 0, 0, 1])
-    means, typical = prototypes.centres(rows, members)
-    assert (means.tolist(), typical.tolist()) == ([[3], [20]], [1, 3])
-    apart = prototypes.leaving_out(rows, torch.tensor([0, 1, 2, 2]), means, members)(slice(None)).sqrt()
-    expected = torch.tensor([[4.5, 20], [1.5, 18], [6, torch.inf], [torch.inf, torch.inf]])
-    torch.testing.assert_close(apart, expected, atol=1e-2, rtol=0)
+@pytest.mark.parametrize("head", ["kernel", "bank"])
+def test_prototypes_do_not_leak_a_left_out_label(head):
+    noise, labels = np.random.default_rng(0).normal(size=(600, 200)), np.arange(600) % 3
+    assert ShapeClassifier("precomputed", head, prototypes=150).fit(noise, labels).cv_score_ < 0.39
+
+
+@pytest.mark.parametrize("head", ["kernel", "bank"])
+@pytest.mark.parametrize("groups", [None, [0] * 9, [0] * 8 + [1]])
+def test_prototypes_cope_with_rare_classes_and_few_groups(head, groups):
+    descriptors, labels = clusters(9, spread=0.1, classes=2)
+    descriptors[8], labels[8] = -descriptors[8], 2
+    assert (
+        ShapeClassifier("precomputed", head, prototypes=3).fit(descriptors, labels, groups).score(descriptors, labels)
+        == 1
+    )
+
+
+def test_labels_as_bytes_are_text():
+    descriptors, labels = clusters(9, spread=0.1)
+    names = np.array(["a", "é", "c"])[labels]
+    assert (
+        ShapeClassifier("precomputed").fit(descriptors, np.char.encode(names, "utf-8")).score(descriptors, names) == 1
+    )
 
 
 @pytest.mark.parametrize("head", ["kernel", "bank"])

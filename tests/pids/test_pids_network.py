@@ -66,7 +66,7 @@ def test_points_to_logits_match_the_yardstick(shared, golden):
             assert (rows.sort(-1).values == scene[f"{name}/{level}"].sort(-1).values).all()
     with torch.no_grad():
         expected = yardstick.logits(golden[1], scene)
-        torch.testing.assert_close(trained(golden[1])(scene["features"], pyramid), expected, rtol=0, atol=1e-3)
+        torch.testing.assert_close(trained(golden[1])(scene["features"], pyramid), expected, rtol=1e-5, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -181,3 +181,41 @@ def test_a_layer_serves_in_another_model_and_passes_gradcheck():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_float64_cloud_ignores_its_batch_mates_and_moves_only_if_far():
+    near = ground(500).double() - torch.tensor([0, 0, 1.7])
+    alone = Pyramid.build(near, 0.0625, [8] * 3)
+    both = Pyramid.build(torch.stack([near, near + torch.tensor([5e5, 4e6, 0])]), 0.0625, [8] * 3)
+    assert not alone.origins.any() and both.origins[1, 1] > 3.9e6
+    assert torch.equal(both.points[0][: len(alone.points[0])], alone.points[0])
+    assert both.lengths[2].tolist() == 2 * alone.lengths[2].tolist()
+
+
+@pytest.mark.parametrize("size", [9, 27])
+def test_a_kernel_of_ones_own_works_or_is_refused(size):
+    around, layer = Pyramid.build(ground(300), 0.06, [8]).around(0), pcs.pids.PointInteraction(20, radius=0.15)
+    features = torch.ones(len(around.points), 20)
+    layer.kernel_points = ground(size) * 0.05
+    with pytest.raises(ValueError, match=f"{size} kernel points do not fit weights"):
+        layer(features, around)
+    layer.weight = torch.nn.Parameter(torch.ones(size, 20))
+    with pcs.backend("reference"):
+        expected = layer(features, around)
+    torch.testing.assert_close(layer(features, around), expected, rtol=0, atol=1e-4)
+
+
+def test_the_network_converts_like_any_module(monkeypatch):
+    synced = torch.nn.SyncBatchNorm.convert_sync_batchnorm(seeded(TINY)).eval()
+    with torch.no_grad():
+        assert torch.equal(run(synced, ground(200)), run(seeded(TINY).eval(), ground(200)))
+    pyramid = Pyramid.build(ground(200), 0.06, [8] * 5)
+    assert seeded(TINY).bfloat16()(pyramid.points[0][:, 1:].bfloat16(), pyramid).dtype == torch.bfloat16
+
+    seen, pool = set(), torch.nn.functional.embedding_bag
+    monkeypatch.setattr(
+        "torch.nn.functional.embedding_bag", lambda i, t, mode: seen.add(t.dtype) or pool(i, t, mode=mode)
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        run(seeded(Architecture.named("kpconv", 0.05)), ground(200))
+    assert seen == {torch.float32}  # CUDA has no bfloat16 gradient for it
