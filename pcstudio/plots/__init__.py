@@ -4,6 +4,7 @@ from pcstudio.plots.ablation import ablation, adaptivity, dim_and_k, stage_depth
 from pcstudio.plots.charts import static
 from pcstudio.plots.comparison import radar, robustness
 from pcstudio.plots.grids import clouds
+from pcstudio.plots.interactions import gate_slopes
 from pcstudio.plots.matrices import confusion, confusion_chart
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "confusion",
     "confusion_chart",
     "dim_and_k",
+    "gate_slopes",
     "radar",
     "robustness",
     "stage_depth",

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from pcstudio.widgets.comparison import MethodComparison
     from pcstudio.widgets.encoding import EncodingExplorer
     from pcstudio.widgets.fewshot import FewShotLab
+    from pcstudio.widgets.interaction import InteractionExplorer
     from pcstudio.widgets.parts import PartExplorer
+    from pcstudio.widgets.scene_lab import SceneLab
     from pcstudio.widgets.studio import Studio, Text
     from pcstudio.widgets.viewer import Viewer, show
 
@@ -20,8 +22,10 @@ __all__ = [
     "Chart",
     "EncodingExplorer",
     "FewShotLab",
+    "InteractionExplorer",
     "MethodComparison",
     "PartExplorer",
+    "SceneLab",
     "Studio",
     "Text",
     "Viewer",
@@ -35,8 +39,10 @@ _HOMES = {
     "Chart": "chart",
     "EncodingExplorer": "encoding",
     "FewShotLab": "fewshot",
+    "InteractionExplorer": "interaction",
     "MethodComparison": "comparison",
     "PartExplorer": "parts",
+    "SceneLab": "scene_lab",
     "Studio": "studio",
     "Text": "studio",
     "Viewer": "viewer",

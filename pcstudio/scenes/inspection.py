@@ -1,0 +1,80 @@
+"""Scenes set aside to judge a model by, and how it does on them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcstudio import checks, metrics
+from pcstudio.cloud import Cloud
+from pcstudio.datasets.sets import SceneSet
+from pcstudio.scenes.clouds import Scenes
+from pcstudio.scenes.model import SceneModel
+
+_HELD_OUT = 0.2
+
+
+class Verdict(NamedTuple):
+    model: Any
+    validation: metrics.SceneScores
+    test: metrics.SceneScores
+    predicted: list[np.ndarray]  # for each of `Holdout.test`
+
+
+class Holdout:
+    """Splits `train` into scenes to `fit` and scenes for `validation`, and keeps a few of `test`.
+
+    Validation comes from the last fifth of the scenes, since consecutive scans are nearly alike. A lone scene gives
+    the last fifth of its length instead. At most `most` scenes of each kind are scored, evenly spread.
+
+    Attributes:
+        test_rows: which of the given test scenes `test` holds.
+        names: what each label is called, where the data set says.
+    """
+
+    def __init__(self, train: Any, test: Any, most: int = 4) -> None:
+        most, known, unseen = checks.whole("scored", most), _scenes(train), _scenes(test)
+        kept = len(known) - max(1, round(_HELD_OUT * len(known)))
+        self.fit: Any
+        if kept:
+            self.fit = train[:kept] if isinstance(train, SceneSet) else [known.cloud(row) for row in range(kept)]
+            self.validation = [known.labelled(kept + row)[0] for row in _spread(len(known) - kept, most)]
+        else:
+            self.fit, self.validation = ([part] for part in _cut(*known.labelled(0)))
+        self.test_rows, self.test_count = _spread(len(unseen), most), len(unseen)
+        self.test = [unseen.labelled(row)[0] for row in self.test_rows]
+        self.names = dict(enumerate(known.class_names or unseen.class_names or ()))
+        self.lone, self._unseen = not kept, unseen
+        for kind, clouds in (("held-out training", self.validation), ("test", self.test)):
+            if not any(cloud.labels is not None and (cloud.labels >= 0).any() for cloud in clouds):
+                raise ValueError(f"no point of the {kind} scenes has a label, so there is nothing to score")
+
+    def judge(self, model: SceneModel) -> Verdict:
+        predicted = model.predict(self.test)
+        scores = metrics.scene_scores([cloud.labels for cloud in self.test], predicted)
+        return Verdict(model, model.evaluate(self.validation), scores, predicted)
+
+    def scene(self, row: int) -> Cloud:
+        """Any of the given test scenes."""
+        if row in self.test_rows:
+            return self.test[self.test_rows.index(row)]
+        return self._unseen.labelled(checks.whole("scene", row, 0, self.test_count - 1))[0]
+
+    def predicted(self, verdict: Verdict, row: int, cloud: Cloud) -> np.ndarray:
+        """The labels that a verdict's model gives `scene(row)`."""
+        return verdict.predicted[self.test_rows.index(row)] if row in self.test_rows else verdict.model.predict(cloud)
+
+
+def _scenes(given: Any) -> Scenes:
+    paired = isinstance(given, tuple) and len(given) == 2 and not isinstance(given[1], Cloud)
+    return Scenes(*given) if paired else Scenes(given)
+
+
+def _spread(count: int, most: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def _cut(cloud: Cloud, labels: np.ndarray) -> list[Cloud]:
+    """The scene twice, each time whole, with the labels of the near or the far side of a cut across its length."""
+    along = cloud.points[:, cloud.points[:, :2].std(0).argmax()]
+    far = along > np.quantile(along[labels >= 0] if (labels >= 0).any() else along, 1 - _HELD_OUT)
+    return [Cloud(cloud.points, np.where(side, labels, -1), fields=cloud.fields) for side in (~far, far)]

@@ -1,0 +1,206 @@
+"""The interaction explorer: one kernel layer, at one point of a scan and over all of it."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ipywidgets
+import numpy as np
+import traitlets
+
+from pcstudio.cloud import Cloud
+from pcstudio.paths import PathLike
+from pcstudio.plots.interactions import influence_chart, slope_chart
+from pcstudio.plots.kernel_model import kernel_model
+from pcstudio.progress import progress
+from pcstudio.widgets.chart import BLANK, Chart
+from pcstudio.widgets.panels import Tiles
+from pcstudio.widgets.slider import index_stops
+from pcstudio.widgets.studio import Studio
+from pcstudio.widgets.viewer import Viewer, show
+
+if TYPE_CHECKING:
+    from pcstudio.pids import SceneSegmenter
+    from pcstudio.pids.inspection import Inspector, Patch, Probe
+
+_CAPTION = (
+    "Click a point of the scan. Below, its neighbours are grey, the kernel points are coloured, and each stick is as "
+    "thick as one influence. Click a bar to follow one kernel point, whose rings show δ."
+)
+_TILES = ("Stage.operator", "Radius", "Neighbours", "Influences above zero", "Gain here")
+_SOLIDS = {5: "tetrahedron", 7: "octahedron", 13: "icosahedron", 15: "KPConv kernel"}
+_OWN, _ALL = "own", -1
+_SCAN_COLOR = "#2f4a66"  # the highlight fades it
+_KERNEL_FRAME = 1.1 * np.vstack([np.eye(3), -np.eye(3)])  # in radii
+
+
+class _News(NamedTuple):
+    probe: "Probe"
+    patch: "Patch"
+    point: int
+    focus: int | None
+    gains: np.ndarray
+    model: Cloud
+    charts: dict[str, Any]
+
+
+class InteractionExplorer(Studio):
+    """A PIDS layer's neighbours, kernel, influences and gate, live on a scan.
+
+    Args:
+        cloud: a `Cloud` or (N, 3) points. By default a procedural street.
+        model: a fitted `pids.SceneSegmenter`, or its file. By default a small hand-crafted model trained on such
+            streets, whose grid is then scaled to suit `cloud`.
+        **state: where the controls start.
+
+    `layer` counts the gated layers. `point` is a row of the cloud; None becomes one with a full neighbourhood. `delta`
+    is a share of the radius, and `density` of the points. A `kernel_point` that the kernel lacks counts as None: all.
+    """
+
+    layer = traitlets.Int(0, min=0)
+    kernel_size = traitlets.Enum([_OWN, *_SOLIDS], _OWN)
+    order = traitlets.Enum([_OWN, 1, 2], _OWN)
+    delta = traitlets.CFloat(0.48)
+    density = traitlets.CFloat(1.0)
+    point = traitlets.CInt(None, allow_none=True, min=0)
+    kernel_point = traitlets.Int(None, allow_none=True, min=0)
+
+    def __init__(self, cloud: Any = None, model: "SceneSegmenter | PathLike | None" = None, **state: Any) -> None:
+        self._given = cloud, model
+        self._inspector: Inspector | None = None
+        self._probed: tuple[dict[str, Any], Probe] | None = None
+        self._shown: _News | None = None
+        self._filling_menu = False
+        super().__init__("Interaction explorer", _CAPTION, **state)
+        self._build()
+        self.observe(self._refresh, list(self.state))
+        self._refresh()
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """What is drawn: the "patch" at the point, the layer's "slopes", the "rows" of the cloud that thinning kept
+        with their "gains", and whether the gate is "trained"."""
+        if (news := self._shown) is None:
+            return {}
+        scan = {"rows": news.probe.scan.rows, "gains": news.gains}
+        return {"patch": news.patch, "slopes": news.probe.slopes, "trained": news.probe.trained, **scan}
+
+    def _build(self) -> None:
+        own = ("the layer's own", _OWN)
+        self._layer_slider = self.slider("layer", "Layer", 0, 0, step=1)
+        # Tied by hand, since new options would reset a linked trait.
+        self._menu = ipywidgets.Dropdown(options=[("all", _ALL)], description="Kernel point").add_class("pcs-control")
+        self._menu.observe(self._menu_changed, "value")
+        controls = [
+            self._layer_slider,
+            self.choice("kernel_size", "Disposition", [own, *((f"{name} ({k})", k) for k, name in _SOLIDS.items())]),
+            self.slider("delta", "Reach δ / radius", 0.1, 1.2, step=0.02),
+            self.choice("order", "Order", [own, ("first", 1), ("second: gated", 2)]),
+            self.slider("density", "Density", 0.02, 1, log=True),
+            self._menu,
+        ]
+        self.tiles = Tiles(_TILES)
+        self.viewer = show([np.empty((0, 3))] * 2, height=240, linked=True, camera={"elevation": 32, "zoom": 1.5})
+        self.viewer.on_pick(self._picked)
+        self.kernel = Viewer(height=275)
+        self.charts = {name: Chart(BLANK, height=300) for name in ("influences", "slopes")}
+        self.charts["influences"].on_pick(self._bar_picked)
+        for panel, share in zip((self.kernel, *self.charts.values()), (1.2, 0.9, 1.85), strict=True):
+            panel.layout.flex = f"{share} 1 {200 * share:.0f}px"
+        self.arrange(controls, [self.tiles], [self.viewer], [self.kernel, *self.charts.values()])
+
+    def _refresh(self, _: Any = None) -> None:
+        self.run(partial(self._work, self.state), self._draw)
+
+    def _work(self, state: dict[str, Any]) -> _News:
+        if self._inspector is None:
+            with progress("Opening the model", 1):  # torch takes seconds to import, so the widget does not wait
+                self._inspector = _inspector(*self._given)
+        point, focus = state.pop("point"), state.pop("kernel_point")
+        if self._probed is None or self._probed[0] != state:
+            options = {name: value for name, value in state.items() if value != _OWN}
+            self._probed = state, self._inspector.probe(**options)
+        probe = self._probed[1]
+        point = probe.telling_point() if point is None else point
+        focus = focus if focus in range(len(probe.names)) else None
+        patch, gated = probe.patch(point), probe.layer.module.order == 2
+        charts = {
+            "influences": influence_chart(patch, probe.names, gated=gated),
+            "slopes": slope_chart(probe.slopes, f"Figure 4: {_gate(probe)}"),
+        }
+        return _News(probe, patch, point, focus, probe.point_gains(focus), kernel_model(patch, focus), charts)
+
+    def _draw(self, news: _News) -> None:
+        assert self._inspector
+        if self.point is None:
+            self.point = news.point  # and is drawn when that comes round
+            return
+        probe, before, rows = news.probe, self._shown, news.probe.scan.rows
+        subject = "overall gain" if news.focus is None else f"gain of {probe.names[news.focus]}"
+        if before is None:  # framed by the whole scan, so that thinning moves nothing
+            self.viewer.update([self._inspector.cloud.points] * 2, color=_SCAN_COLOR)
+            self.kernel.update(_KERNEL_FRAME)
+        if before is None or before.probe is not probe or before.focus != news.focus:
+            same_points = before is not None and before.probe.scan is probe.scan
+            self.viewer.update(
+                None if same_points else [self._inspector.cloud.points[rows]] * 2,
+                color=[_SCAN_COLOR, news.gains],
+                titles=[f"The neighbourhood, among {len(rows):,} points", f"The {subject}: {_gate(probe)}"],
+                limits=None if probe.layer.module.order == 2 else (0.5, 1),
+                refit=False,
+            )
+        self.viewer.highlight(rows.searchsorted(news.patch.rows))
+        title = f"The {_SOLIDS[len(probe.names)]} at point {news.point:,}"
+        self.kernel.update(news.model, titles=title, refit=False)
+        for name, chart in self.charts.items():
+            chart.figure = news.charts[name]
+        self.tiles.show(_tiles(probe, news.patch))
+        self._layer_slider.stops = index_stops(len(self._inspector.layers))
+        self._fill_menu(probe.names, news.focus)
+        self._shown = news
+
+    def _fill_menu(self, names: list[str], focus: int | None) -> None:
+        options, self._filling_menu = (("all", _ALL), *zip(names, range(len(names)), strict=True)), True
+        with self._menu.hold_sync():
+            if self._menu.options != options:
+                self._menu.options = options
+            self._menu.value = _ALL if focus is None else focus
+        self._filling_menu = False
+
+    def _menu_changed(self, change: Any) -> None:
+        if not self._filling_menu:
+            self.kernel_point = None if change.new == _ALL else change.new
+
+    def _picked(self, _: int, point: int) -> None:
+        if self._shown:
+            self.point = self._shown.probe.scan.rows[point]
+
+    def _bar_picked(self, _: int, bar: int) -> None:
+        self.kernel_point = None if bar == self.kernel_point else bar
+
+
+def _inspector(cloud: Any, model: Any) -> "Inspector":
+    from pcstudio import datasets, models
+    from pcstudio.pids.inspection import STREET_CHECKPOINT, Inspector
+
+    rescale = model is None and cloud is not None
+    if model is None or isinstance(model, str) or hasattr(model, "__fspath__"):
+        model = models.load(STREET_CHECKPOINT if model is None else model, device="cpu")
+    return Inspector(model, datasets.load("streets")[1][0] if cloud is None else cloud, rescale=rescale)
+
+
+def _gate(probe: "Probe") -> str:
+    if probe.layer.module.order == 1:
+        return "first order, no gate"
+    return f"trained gate of {probe.layer.name}" if probe.trained else "an untrained gate"
+
+
+def _tiles(probe: "Probe", patch: "Patch") -> list[tuple[str, str, str]]:
+    layer, touching, slots = probe.layer, np.count_nonzero(patch.influences), probe.around.indices.shape[1]
+    figures_and_notes = [
+        (layer.name, f"reads level {layer.level}" + ", strided" * layer.strided),
+        (f"{probe.radius:,.4g}", f"δ = {layer.module.extent:,.3g}, in the scan's units"),
+        (f"{len(patch.offsets)}", f"in {slots} slots"),
+        (f"{touching}", f"of {patch.influences.size} possible"),
+        (f"{patch.gain.min():.2f} to {patch.gain.max():.2f}", "over the kernel points"),
+    ]
+    return [(title, *rest) for title, rest in zip(_TILES, figures_and_notes, strict=True)]

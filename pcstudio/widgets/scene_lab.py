@@ -1,0 +1,249 @@
+"""The scene lab: a PIDS network as it trains, with the training-free model beside it."""
+
+import threading
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+import numpy as np
+import traitlets
+
+from pcstudio.plots.parts import error_colors
+from pcstudio.plots.scene_charts import FREE, TRAINED, iou_chart, loss_chart, miou_chart
+from pcstudio.progress import progress
+from pcstudio.widgets.chart import BLANK, Chart
+from pcstudio.widgets.panels import Tiles
+from pcstudio.widgets.pictured import source
+from pcstudio.widgets.slider import index_stops
+from pcstudio.widgets.studio import Studio, Text
+from pcstudio.widgets.viewer import show
+
+if TYPE_CHECKING:
+    from pcstudio import npnet, pids
+    from pcstudio.pids.watching import Report
+    from pcstudio.scenes.inspection import Holdout, Verdict
+
+_CAPTION = (
+    "A PIDS network trains while you watch, and a new setting starts it afresh. The training-free model is fitted to "
+    "the same scenes. Drag any of the six views and they turn together."
+)
+_TILES = (
+    "Steps trained",
+    "PIDS: validation mIoU",
+    "PIDS: test mIoU",
+    "Training-free: validation",
+    "Training-free: test",
+)
+_ARCHITECTURES = ("nas", "handcrafted-1", "handcrafted-2", "kpconv")
+_RECIPE = ("architecture", "width", "steps", "learning_rate")
+_WAITING = "#d4d6d9"
+_REPORTS, _FEWEST_STEPS, _MOST_STEPS = 100, 5, 25  # in a run, and between two; Stop takes effect at the next
+
+
+class SceneLab(Studio):
+    """Trains a `pids.SceneSegmenter` in the background, and shows where it and `npnet.SceneSegmenter` go wrong.
+
+    Args:
+        train, test: `SceneSet`s, labelled `Cloud`s, or (clouds, labels) pairs. The last fifth of `train` is held out
+            for validation.
+        model: a `pids.SceneSegmenter` whose options to train with. By default a small and quick one.
+        baseline: likewise an `npnet.SceneSegmenter`. Copies of both are fitted.
+        scored: the most validation scenes, and the most test scenes, to score.
+        **state: where the controls start.
+    """
+
+    architecture = traitlets.CUnicode("nas")
+    width = traitlets.CFloat(0.5)
+    steps = traitlets.Int(300, min=1)
+    learning_rate = traitlets.CFloat(0.01)
+    scene = traitlets.Int(0, min=0, help="A row of the test set.")
+
+    def __init__(
+        self,
+        train: Any,
+        test: Any,
+        *,
+        model: "pids.SceneSegmenter | None" = None,
+        baseline: "npnet.SceneSegmenter | None" = None,
+        scored: int = 4,
+        **state: Any,
+    ) -> None:
+        self._model, self._baseline = model, baseline
+        self._holdout: Holdout | None = None
+        self._report: Report | None = None
+        self._verdicts: dict[str, Verdict] = {}
+        self._stop = threading.Event()
+        self._viewed: dict[str, Any] = {}
+        recipe = {name: getattr(model, name) for name in _RECIPE if hasattr(model, name)}
+        super().__init__("Scene lab", _CAPTION, **recipe | state)
+        self._build()
+        self.observe(self.train, _RECIPE)
+        self.observe(self._look, "scene")
+        self.run(partial(_holdout, train, test, scored), self._opened, lane="data")
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """What is drawn so far: the "history"; the "model" with its "validation" and "test" scores and the labels it
+        "predicted" for the scene; and the same four of the "baseline", as "baseline_test" and so on."""
+        result: dict[str, Any] = {} if self._report is None else {"history": self._report.history}
+        for kind, verdict in self._verdicts.items():
+            name, prefix = ("model", "") if kind == TRAINED else ("baseline", "baseline_")
+            result |= {name: verdict.model, f"{prefix}validation": verdict.validation, f"{prefix}test": verdict.test}
+            if kind in self._viewed.get("predicted", ()):
+                result[f"{prefix}predicted"] = self._viewed["predicted"][kind]
+        return result
+
+    def train(self, _: Any = None) -> None:
+        """Train from random weights with the present settings, in place of any run so far."""
+        self._stop = threading.Event()
+        if self._holdout is not None:
+            self._start(self._holdout)
+
+    def stop(self, _: Any = None) -> None:
+        """End the run within a few steps, and score the model as it then is."""
+        self._stop.set()
+
+    def _build(self) -> None:
+        start, stop = (ipywidgets.Button(description=label) for label in ("Train again", "Stop"))
+        start.on_click(self.train)
+        stop.on_click(self.stop)
+        designs = [(name, name) for name in _ARCHITECTURES]
+        designs += [] if self.architecture in _ARCHITECTURES else [("as given", self.architecture)]
+        width, steps = self.slider("width", "Width", 0.25, 2, step=0.25), self.slider("steps", "Steps", 1, 2)
+        steps.stops = [25, 50, 100, 200, 300, 500, 1000, 2000, 5000, 10_000]
+        rate = self.slider("learning_rate", "Learning rate", 0, 1)
+        rate.stops = [0.0003, 0.001, 0.002, 0.005, 0.01, 0.02, 0.04, 0.1]
+        self._scene_slider = self.slider("scene", "Test scene", 0, 0, step=1)
+        buttons = ipywidgets.HBox([start, stop]).add_class("pcs-steps")
+        controls = [self.choice("architecture", "Architecture", designs), width, steps, rate, self._scene_slider]
+        self.tiles, self.text = Tiles(_TILES), Text()
+        self.charts = {name: Chart(BLANK, height=250) for name in ("loss", "miou", "classes")}
+        self.charts["loss"].layout.flex, self.charts["miou"].layout.flex = "0.75 1 180px", "1.4 1 336px"
+        camera = {"elevation": 36, "zoom": 1.6}
+        self.viewer = show([np.empty((0, 3))] * 6, columns=3, height=200, linked=True, camera=camera)
+        self.arrange([*controls, buttons], [self.tiles], list(self.charts.values()), [self.viewer], [self.text])
+        self._heading.value += f"<style>{source('comparing.css')}</style>"
+        self.add_class("pcs-comparing")
+
+    def _opened(self, holdout: "Holdout") -> None:
+        self._holdout = holdout
+        self._scene_slider.stops = index_stops(holdout.test_count)
+        self.text.text = _scope(holdout)
+        self._start(holdout)
+        self.run(partial(_fit_baseline, self._baseline, holdout), self._baseline_fitted, lane="baseline")
+
+    def _start(self, holdout: "Holdout") -> None:
+        recipe = {name: getattr(self, name) for name in _RECIPE}
+        self.run(partial(_train, self._model, recipe, holdout, self._stop), self._reported, lane="train")
+        self._report = None
+        self._verdicts.pop(TRAINED, None)
+        self._draw_scores()
+        self._look()
+
+    def _reported(self, report: "Report") -> None:
+        self._report = report
+        if report.verdict is not None and report.verdict is not self._verdicts.get(TRAINED):
+            self._verdicts[TRAINED] = report.verdict
+            self._look()
+        self._draw_scores()
+
+    def _baseline_fitted(self, verdict: "Verdict") -> None:
+        self._verdicts[FREE] = verdict
+        self._look()
+        self._draw_scores()
+
+    def _draw_scores(self) -> None:
+        assert self._holdout
+        report, free = self._report, self._verdicts.get(FREE)
+        history = None if report is None else report.history
+        self.charts["loss"].figure = loss_chart(history, self.steps)
+        self.charts["miou"].figure = miou_chart(history, self.steps, None if free is None else free.validation.miou)
+        ious = {kind: self._verdicts[kind].test.iou for kind in (TRAINED, FREE) if kind in self._verdicts}
+        self.charts["classes"].figure = iou_chart(ious, self._holdout.names)
+        for chart in self.charts.values():
+            chart.height = min(max([250, *(90 + 16 * len(scores) for scores in ious.values())]), 700)
+
+        done = 0 if history is None else int(history["step"].iloc[-1])
+        stopped = report is not None and report.final and done < self.steps
+        tiles = [(f"{done:,}", f"of {self.steps:,}" + ", stopped" * stopped)]
+        for kind in (TRAINED, FREE):
+            if verdict := self._verdicts.get(kind):
+                tiles.append((f"{verdict.validation.miou:.1%}", "choose settings by this"))
+                tiles.append((f"{verdict.test.miou:.1%}", f"{verdict.test.accuracy:.1%} of the points are right"))
+            else:
+                tiles += [("…", "")] * 2
+        self.tiles.show([(title, *rest) for title, rest in zip(_TILES, tiles, strict=True)])
+
+    def _look(self, _: Any = None) -> None:
+        if self._holdout is not None:
+            self.run(partial(_view, self._holdout, self.scene, dict(self._verdicts)), self._draw_scene, lane="view")
+
+    def _draw_scene(self, view: dict[str, Any]) -> None:
+        same = view["scene"] == self._viewed.get("scene")
+        self.viewer.update(None if same else [view["points"]] * 6, **view["paint"])
+        self._viewed = view
+
+
+def _holdout(train: Any, test: Any, scored: int) -> "Holdout":
+    with progress("Reading the scenes", 1):  # torch takes seconds to import, so the widget does not wait
+        from pcstudio import npnet, pids  # noqa: F401 (before two lanes race to import them)
+        from pcstudio.scenes.inspection import Holdout
+
+        return Holdout(train, test, scored)
+
+
+def _train(model: Any, recipe: dict[str, Any], holdout: "Holdout", stop: threading.Event) -> Iterator["Report"]:
+    from pcstudio.pids import SceneSegmenter
+    from pcstudio.pids.watching import watched
+
+    model = _copy("model", model, SceneSegmenter(batch_points=6000)).set_params(**recipe)
+    model.report_every = model.report_every or min(max(model.steps // _REPORTS, _FEWEST_STEPS), _MOST_STEPS)
+    return watched(model, holdout, stop)
+
+
+def _fit_baseline(model: Any, holdout: "Holdout") -> "Verdict":
+    from pcstudio.npnet import SceneSegmenter
+
+    return holdout.judge(_copy("baseline", model, SceneSegmenter(landmarks=768)).fit(holdout.fit))
+
+
+def _copy(name: str, given: Any, default: Any) -> Any:
+    from sklearn.base import clone
+
+    if given is not None and not isinstance(given, kind := type(default)):
+        expected = f"{kind.__module__.split('.')[1]}.{kind.__name__}"
+        raise ValueError(f"{name} must be a {expected}, got {type(given).__module__}.{type(given).__name__}")
+    return default if given is None else clone(given)
+
+
+def _view(holdout: "Holdout", scene: int, verdicts: dict[str, "Verdict"]) -> dict[str, Any]:
+    cloud = holdout.scene(scene)
+    truth = cloud.labels
+    assert truth is not None
+    predicted = {kind: holdout.predicted(verdict, scene, cloud) for kind, verdict in verdicts.items()}
+    panels: list[tuple[str, Any]] = [("Truth", truth)]
+    for kind in (TRAINED, FREE):
+        title = kind[0].upper() + kind[1:]
+        panels.append((title, predicted[kind]) if kind in predicted else (f"{title}: not yet scored", _WAITING))
+    comparisons = [("The two differ on", predicted.get(FREE), predicted.get(TRAINED))]
+    comparisons += [("Wrong on", truth, predicted.get(kind)) for kind in (TRAINED, FREE)]
+    for words, first, second in comparisons:
+        if first is None or second is None:
+            panels.append(("", _WAITING))
+        else:
+            share = np.sum((first != second) & (first >= 0)) / max(np.sum(first >= 0), 1)
+            panels.append((f"{words} {share:.1%} of the points", error_colors(first, second)))
+    titles, colors = map(list, zip(*panels, strict=True))
+    paint = {"color": colors, "titles": titles, "names": holdout.names}
+    return {"scene": scene, "points": cloud.points, "predicted": predicted, "paint": paint}
+
+
+def _scope(holdout: "Holdout") -> str:
+    split = f"Fitted to {len(holdout.fit):,} training scenes and validated on {len(holdout.validation)} others."
+    if holdout.lone:
+        split = "Fitted to four fifths of the one training scene and validated on the rest."
+    return (
+        f"{split} Test scores are over {len(holdout.test)} of {holdout.test_count:,} scenes. "
+        "In the lower row, orange marks the errors."
+    )
