@@ -28,7 +28,7 @@ from pcstudio.kernels.simd import (
 )
 
 _QUERIES_AT_ONCE = 256
-_WINDOW = 32
+_WINDOW = 8
 _MOST_RANKED = 256  # counting smaller keys beats a sort up to about this many
 
 
@@ -49,9 +49,7 @@ def reference(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) ->
 
 def cpu(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
     near = torch.empty(len(queries), limit, dtype=torch.int32)
-    columns = torch.zeros(4, len(grid.order) + LANES, dtype=torch.float32)
-    run(_sort_columns, len(grid.order), 30, grid.points, grid.order, columns)
-    cells = (grid.keys, columns, *grid.numbering.steps)
+    cells = (*_layout(grid.points.numpy(), grid.keys.numpy(), grid.order.numpy()), *grid.numbering.steps)
     run(_search, len(queries), 2000, queries, grid.keys_of(queries, lengths), *cells, _squared_reach(grid), near)
     return near
 
@@ -70,24 +68,38 @@ def _squared_reach(grid: SearchGrid) -> float:
 
 
 @kernel
-def _sort_columns(first: int, last: int, points: np.ndarray, order: np.ndarray, columns: np.ndarray) -> None:
-    rows = columns.view(np.int32)
-    for place in range(first, last):
+def _layout(points: np.ndarray, keys: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The occupied cells' keys, with a window of sentinels after them; where each cell starts among the sorted
+    points; and (4, N + LANES) columns of those points' x, y, z and the bits of their rows."""
+    cell_keys, starts = np.empty(len(keys) + _WINDOW, np.int64), np.empty(len(keys) + 1, np.int32)
+    columns = np.zeros((4, len(keys) + LANES), np.float32)
+    rows, cells = columns.view(np.int32), 0
+    for place in range(len(keys)):
+        cell_keys[cells], starts[cells] = keys[place], place
+        cells += place == 0 or keys[place] != keys[place - 1]
         rows[3, place] = order[place]
         for axis in range(3):
             columns[axis, place] = points[order[place], axis]
+    cell_keys[cells : cells + _WINDOW], starts[cells] = np.iinfo(np.int64).max, len(keys)
+    return cell_keys[: cells + _WINDOW], starts, columns
+
+
+@inlined
+def _count_below(keys: np.ndarray, start: int, count: int, wanted: int) -> int:
+    """Counting has no branch to mispredict."""
+    below = 0
+    for offset in range(count):
+        below += keys[np.uint64(start + offset)] < wanted
+    return below
 
 
 @inlined
 def _first_at_least(keys: np.ndarray, wanted: int, hint: int) -> int:
     """From the answer for the last query, which is close when queries come in spatial order."""
-    start = hint - _WINDOW // 4
-    if start >= 0 and start + _WINDOW <= len(keys):
-        below = 0
-        for offset in range(_WINDOW):  # counting has no branch to mispredict
-            below += keys[np.uint64(start + offset)] < wanted
-        if 0 < below < _WINDOW:
-            return start + below
+    start = max(hint - _WINDOW // 4, 0)
+    below = _count_below(keys, start, _WINDOW, wanted)
+    if 0 < below < _WINDOW:
+        return start + below
     low, high, stride = hint, hint, 1
     while low > 0 and keys[low - 1] >= wanted:
         low, high, stride = max(low - stride, 0), low - 1, 4 * stride
@@ -166,15 +178,17 @@ def _search(
     queries: np.ndarray,
     query_keys: np.ndarray,
     keys: np.ndarray,
+    starts: np.ndarray,
     columns: np.ndarray,
     step_x: int,
     step_y: int,
     reach: float,
     near: np.ndarray,
 ) -> None:
-    """`columns` is (4, N + LANES): the sorted points' x, y and z, and the bits of their rows."""
+    """Over the arrays that `_layout` gives."""
     limit = near.shape[1]
     room = 2 * limit + 2 * WORD
+    hints = np.zeros(9, np.int64)
     spans = np.zeros((9, 2), np.int64)  # three cells along z are one span of the sorted points
     around, total = np.empty((4, 8 * WORD), np.float32), 0  # all nine spans, joined
     row_of = around.view(np.int32)
@@ -188,8 +202,11 @@ def _search(
             total = 0
             for column in range(9):
                 middle = key + ((column // 3 + 1) % 3 - 1) * step_x + ((column + 1) % 3 - 1) * step_y
-                spans[column, 0] = _first_at_least(keys, middle - 1, spans[column, 0])
-                spans[column, 1] = _first_at_least(keys, middle + 2, spans[column, 1])
+                cell = hints[column] = _first_at_least(keys, middle - 1, hints[column])
+                spans[column, 0], spans[column, 1] = (
+                    starts[cell],
+                    starts[cell + _count_below(keys, cell, 3, middle + 2)],
+                )
                 total += spans[column, 1] - spans[column, 0]
             if total + WORD > around.shape[1]:
                 around = np.empty((4, 2 * total + WORD), np.float32)
