@@ -54,7 +54,7 @@ def accuracy(model: Any, test: Any) -> None:
 def moved(model: Any, cloud: pcs.Cloud) -> None:
     whole = model.predict(cloud)
     mapped = pcs.Cloud(cloud.points + np.array([512345.678, 4123456.789, 321.0]), fields=cloud.fields)
-    changed = (model.predict(cloud, tile_points=len(cloud) * 3 // 4) != whole, model.predict(mapped) != whole)
+    changed = (model.predict(cloud, tile_points=len(cloud) // 4) != whole, model.predict(mapped) != whole)
     print("  labels changed by tiling: {:.4%}; by map coordinates: {:.4%}".format(*map(np.mean, changed)))
 
 

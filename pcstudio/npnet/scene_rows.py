@@ -18,13 +18,14 @@ from pcstudio.scenes.tiling import tiles
 _POINTS_READ = 16_000_000  # more scenes than hold this many would give too few rows each to be worth reading
 _POINTS_VIEWED = 5_000_000  # a smaller training set is looked at several times
 _KEPT_IN_VIEWS = (1.0, 1.0, 0.6, 0.3)  # thinned views stand for things seen from farther away
+FOLDS = 3
 _TURN = Augmentation(stretch=0.1)
 
 
 class Rows(NamedTuple):
     descriptors: Tensor
     codes: Tensor  # places among the classes
-    held: Tensor  # whether a row is from the third of the data on which the rest is calibrated
+    folds: Tensor  # rows of one scene share a fold
     stands_for: Tensor  # how many points of the scenes as given; 0 for a row from a changed view
 
 
@@ -45,22 +46,22 @@ class RowSampler:
         found = []
         with progress("Describing scenes", len(chosen)) as advance:
             for place, index in enumerate(chosen):
-                held = place % 3 == 1 if len(chosen) > 1 else None
-                for rows in self._scene_rows(index, chances, int(sizes.sum()), held):
+                fold = place % FOLDS if len(chosen) > 1 else None
+                for rows in self._scene_rows(index, chances, int(sizes.sum()), fold):
                     found.append(rows)
                     advance(0)
                 advance(1)
         return Rows(*(torch.cat(column) for column in zip(*found, strict=True)))
 
-    def _scene_rows(self, index: int, chances: np.ndarray, total: int, held: bool | None) -> Iterator[Rows]:
+    def _scene_rows(self, index: int, chances: np.ndarray, total: int, fold: int | None) -> Iterator[Rows]:
         cloud, labels = self.scenes.labelled(index)
         points, features = self.inputs.tensors(cloud, self.scenes.name(index), self.device)
         codes = self._tensor(class_codes(labels, self.classes))
-        if held is None:  # a lone scene gives up one end
-            x = points[:, 0]
-            end = x > x[codes >= 0].kthvalue(1 + 2 * total // 3).values
+        if fold is None:  # a lone scene is cut into strips
+            x = points[:, 0].contiguous()
+            folds = torch.bucketize(x, x[codes >= 0].sort().values[[total * cut // FOLDS for cut in range(1, FOLDS)]])
         else:
-            end = torch.full_like(codes, held, dtype=torch.bool)
+            folds = torch.full_like(codes, fold)
 
         views = _KEPT_IN_VIEWS[: max(1, _POINTS_VIEWED // max(total, len(points)))]
         for view, share in enumerate(views):
@@ -75,7 +76,7 @@ class RowSampler:
                     described = SceneDescriptors.of(self.inputs, seen[rows], features[kept[rows]])
                     source = kept[rows[own]]
                     stands_for = (view == 0) / chance[codes[source]]
-                    yield Rows(described[described.pyramid.inverse[0][own]], codes[source], end[source], stands_for)
+                    yield Rows(described[described.pyramid.inverse[0][own]], codes[source], folds[source], stands_for)
 
     def _moved(self, points: Tensor) -> Tensor:
         """Turned, stretched and shifted, so that the grid cuts everything in new places."""

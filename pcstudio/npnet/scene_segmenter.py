@@ -1,5 +1,6 @@
 """Scene segmentation without training."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +14,7 @@ from pcstudio import checks, devices
 from pcstudio.npnet import records
 from pcstudio.npnet.kernel_head import KernelHead, LandmarkFit, spread_over_classes
 from pcstudio.npnet.scene_descriptors import LEVELS, REACH, SceneDescriptors
-from pcstudio.npnet.scene_rows import Rows, RowSampler
+from pcstudio.npnet.scene_rows import FOLDS, Rows, RowSampler
 from pcstudio.npnet.space import Space, pieces
 from pcstudio.progress import progress
 from pcstudio.scenes.clouds import Scenes
@@ -21,9 +22,10 @@ from pcstudio.scenes.inputs import Features, Inputs
 from pcstudio.scenes.model import SceneModel
 from pcstudio.scenes.tiling import tile_size
 
-_MOST_LANDMARKS, _MOST_BY_DEFAULT = 16384, 3072
+_MOST_LANDMARKS, _MOST_BY_DEFAULT = 8192, 3072
 _ROWS_PER_LANDMARK, _FEWEST_ROWS = 32, 4096
 _CALIBRATION_ROWS = 8000
+_FLOORS = (0.01, 0.03, 0.1, 0.3)  # scores are rough probabilities, and a floor under them allows for surprises
 
 
 class SceneSegmenter(SceneModel):
@@ -106,7 +108,7 @@ class SceneSegmenter(SceneModel):
         scores = points.new_empty(len(cells), len(self.classes_))
         for part in pieces(len(cells), len(head.rows), points.device):
             scores[part] = head.scores(head.space(described[cells[part]]))
-        return described.smoothed(scores), described.pyramid.inverse[0]
+        return described.smoothed(scores).clamp_(min=0), described.pyramid.inverse[0]
 
     def _probabilities(self, scores: Tensor) -> Tensor:
         return torch.cat([self.head_.calibration(piece).float() for piece in scores.split(1 << 16)])
@@ -147,19 +149,27 @@ def _solved(solver: LandmarkFit) -> KernelHead:
 
 
 def _fit_head(rows: Rows, classes: int, landmarks: int, penalty: float, seed: int) -> KernelHead:
-    """The head on all rows, calibrated on what the held rows scored before they were added."""
+    """The head on all rows, calibrated on what each fold scores under a head on the others."""
     space = Space.standard(rows.descriptors)
-    placed, codes, held = space(rows.descriptors), rows.codes, rows.held
+    placed, codes = space(rows.descriptors), rows.codes
     solver = LandmarkFit(space, placed[spread_over_classes(codes, landmarks, seed)], classes, penalty)
+    folds, removals = [rows.folds == fold for fold in range(FOLDS)], []
     with progress("Fitting the kernel head", len(codes)) as advance:
-        solver.add(placed[~held], codes[~held], advance)
-        before = _solved(solver)
-        solver.add(placed[held], codes[held], advance)
-    head = _solved(solver)
+        for own in folds:
+            normal, moments = solver.normal.clone(), solver.moments.clone()
+            solver.add(placed[own], codes[own], advance)
+            removals.append((normal.sub_(solver.normal), moments.sub_(solver.moments)))
 
-    # Rare classes were favoured in the draw, and a class that only held rows have could not be answered.
-    weights = (rows.stands_for * held * torch.isin(codes, codes[~held])).cpu()
-    if not (count := min(int(weights.count_nonzero()), _CALIBRATION_ROWS)):
+    scores, truth, generator = [], [], torch.Generator().manual_seed(seed)
+    for own, (normal, moments) in zip(folds, removals, strict=True):
+        # Rare classes were favoured in the draw, and a class that no other fold has cannot be answered.
+        weights = (rows.stands_for * own * torch.isin(codes, codes[~own])).cpu()
+        if count := min(int(weights.count_nonzero()), _CALIBRATION_ROWS // FOLDS):
+            others, drawn = copy.copy(solver), torch.multinomial(weights, count, replacement=True, generator=generator)
+            others.normal, others.moments = normal.add_(solver.normal), moments.add_(solver.moments)
+            scores.append(_solved(others).scores(placed[drawn]).clamp_(min=0))
+            truth.append(codes[drawn])
+    head = _solved(solver)
+    if not scores:
         return head
-    drawn = torch.multinomial(weights, count, replacement=True, generator=torch.Generator().manual_seed(seed))
-    return replace(head, calibration=head.calibration.fitted(before.scores(placed[drawn]), codes[drawn]))
+    return replace(head, calibration=head.calibration.fitted(torch.cat(scores), torch.cat(truth), _FLOORS))
