@@ -1,9 +1,10 @@
 """What the numba kernels share: compilation, threads and padded buffers."""
 
+import ctypes
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
@@ -18,7 +19,7 @@ WORD = 64
 
 # A task is worth a thread's wake-up from about this many lane operations, and stays
 # short enough to be interrupted up to the second number.
-_SMALLEST_TASK = 1 << 19
+_SMALLEST_TASK = 1 << 18
 _LARGEST_TASK = 1 << 28
 _TASKS_PER_THREAD = 16
 
@@ -28,14 +29,23 @@ def kernel(function: Callable[..., Any]) -> Any:
     return numba.njit(function, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_FIRST_PROCESS = os.getpid()
+
+
 @cache
-def _pool() -> ThreadPoolExecutor:
-    # numba's own threads would kill a forked child and reset torch's thread count.
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="pcstudio")
+def _team(process: int) -> Callable[[Callable[[], None], int], object]:
+    """A function that runs `work` on so many threads at once, in this process.
 
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    It borrows torch's own OpenMP threads where it can: they spin for a while after each torch call, and would
+    take the cores from any others. They do not survive a fork, and Windows lacks the call. numba's threads would
+    kill a forked child and reset torch's thread count.
+    """
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if parallel and process == _FIRST_PROCESS:
+        return lambda work, threads: parallel(_Task(lambda _: work()), None, threads, 0)
+    pool = ThreadPoolExecutor(thread_name_prefix="pcstudio")
+    return lambda work, threads: wait([pool.submit(work) for _ in range(threads)])
 
 
 def run(function: Any, items: int, cost: int, *arguments: Any) -> None:
@@ -43,22 +53,27 @@ def run(function: Any, items: int, cost: int, *arguments: Any) -> None:
     values = [value.numpy() if isinstance(value, Tensor) else value for value in arguments]
     threads = torch.get_num_threads()
     share = items * cost if threads == 1 else max(items * cost // (threads * _TASKS_PER_THREAD), _SMALLEST_TASK)
-    step = max(1, min(share, _LARGEST_TASK) // cost)
+    step = max(1, min(share, _LARGEST_TASK) // max(cost, 1))
     starts = iter(range(0, items, step))
+    failures: list[BaseException] = []
 
     def work() -> None:
-        for first in starts:
-            function(first, min(first + step, items), *values)
+        try:
+            for first in starts:
+                if failures:
+                    return
+                function(first, min(first + step, items), *values)
+        except BaseException as failure:  # an interrupt too, which cannot pass through OpenMP
+            failures.append(failure)
 
-    helpers = [_pool().submit(work) for _ in range(min(threads, -(-items // step)) - 1)]
-    try:
-        work()
-    finally:
-        for _ in starts:  # after an interrupt, leave the helpers nothing to take
-            pass
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    if threads > 1 and step < items:
+        try:
+            _team(os.getpid())(work, threads)
+        except KeyboardInterrupt as interrupt:
+            failures.append(interrupt)
+    work()
+    if failures:
+        raise failures[0]
 
 
 def empty(*shape: int) -> Tensor:

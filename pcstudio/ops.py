@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pcstudio import checks
 from pcstudio.devices import backend_for
+from pcstudio.kernels import dense as _dense
 from pcstudio.kernels import embed as _embed
 from pcstudio.kernels import farthest_points as _farthest_points
 from pcstudio.kernels import grid_subsample as _grid_subsample
@@ -268,6 +269,11 @@ class unchecked:
     @staticmethod
     def radius_neighbors(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
         return _run(_radius_neighbors, queries, lengths, grid, limit)
+
+    @staticmethod
+    def dense(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
+        """Without gradients."""
+        return _run(_dense, rows, weights, bias, relu)
 
     @staticmethod
     def interaction(features: Tensor, reach: Reach, weights: Tensor | None, gain: Tensor | None) -> Tensor:

@@ -78,6 +78,7 @@ def cases() -> dict[str, list[tuple]]:
         "interpolate": [(normal(257, 3), normal(257, 5), normal(65, 3), normal(65, 37), rows(65, 257, 6))],
         "grid_subsample": [(normal(2050, 5)[0], Cells.of(scene, 0.4, lengths))],
         "radius_neighbors": [(scene, lengths, SearchGrid.of(scene, 0.5, lengths), limit) for limit in (1, 19)],
+        "dense": [(normal(257, 35)[0], normal(19, 35)[0], normal(19)[0], relu) for relu in (True, False)],
         "interaction": [
             (normal(2050, 35)[0], reach, normal(13, 35)[0], normal(257, 13)[0]),
             (normal(2050, 2)[0], reach, None, None),

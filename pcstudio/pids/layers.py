@@ -48,17 +48,18 @@ def linear(inputs: int, outputs: int, variance: float) -> nn.Linear:
 
 
 class Dense(nn.Module):
-    """A linear layer without bias, then batch norm."""
+    """A linear layer without bias, then batch norm, then optionally ReLU."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, relu: bool = False) -> None:
         super().__init__()
-        self.weight, self.norm = normal(outputs, inputs, variance=1 / outputs), Norm(outputs)
+        self.weight, self.norm, self.relu = normal(outputs, inputs, variance=1 / outputs), Norm(outputs), relu
 
     def forward(self, features: Tensor) -> Tensor:
         if _folds(self.norm):
             scale, shift = _folded(self.norm)
-            return nn.functional.linear(features, self.weight * scale[:, None], shift)
-        return self.norm(nn.functional.linear(features, self.weight))
+            return unchecked.dense(features, self.weight * scale[:, None], shift, self.relu)
+        out = self.norm(nn.functional.linear(features, self.weight))
+        return out.relu_() if self.relu else out
 
 
 class _KernelLayer(nn.Module):
@@ -162,12 +163,12 @@ class PointOperator(nn.Module):
         super().__init__()
         middle = inner_width(inputs, expansion)
         self.residual = not strided and inputs == outputs
-        self.expand = None if expansion == 1 else Dense(inputs, middle)
+        self.expand = None if expansion == 1 else Dense(inputs, middle, relu=True)
         self.interaction = PointInteraction(middle, radius=radius, kernel_size=kernel_size, order=order)
         self.project = Dense(middle, outputs)
 
     def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
-        wide = features if self.expand is None else self.expand(features).relu_()
+        wide = features if self.expand is None else self.expand(features)
         # Without batch statistics the queries are independent, so the second wide tensor need never be whole.
         count = len(around.queries)
         step = (

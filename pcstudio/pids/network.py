@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from pcstudio import checks
 from pcstudio.devices import rows_at_once
 from pcstudio.kernels.grid import cloud_of_rows
+from pcstudio.ops import unchecked
 from pcstudio.pids.architecture import LEVELS, SKIP_FROM, Architecture
 from pcstudio.pids.layers import KPConv, KPConvBlock, Norm, PointOperator, Unary, linear
 from pcstudio.scenes.pyramid import Pyramid
@@ -20,12 +21,16 @@ class Head(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, features: Tensor) -> Tensor:
-        pieces = []
-        for piece in features.split(rows_at_once(features.device, 2 * self.hidden.out_features)):
-            # Points run along the last axis, since a product with few columns wastes most of a vector.
-            hidden = torch.addmm(self.hidden.bias[:, None], self.hidden.weight, piece.T).relu_()
-            pieces.append(torch.addmm(self.classes.bias[:, None], self.classes.weight, self.dropout(hidden)).T)
-        return torch.cat(pieces)
+        pieces = features.split(rows_at_once(features.device, self.hidden.out_features))
+        return torch.cat([self._logits(piece) for piece in pieces])
+
+    def _logits(self, rows: Tensor) -> Tensor:
+        if not self.training and not torch.is_grad_enabled():
+            hidden = unchecked.dense(rows, self.hidden.weight, self.hidden.bias, True)
+            return unchecked.dense(hidden, self.classes.weight, self.classes.bias, False)
+        # Points run along the last axis, since a product with few columns wastes most of a vector.
+        hidden = torch.addmm(self.hidden.bias[:, None], self.hidden.weight, rows.T).relu_()
+        return torch.addmm(self.classes.bias[:, None], self.classes.weight, self.dropout(hidden)).T
 
 
 class Network(nn.Module):

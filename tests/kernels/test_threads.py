@@ -36,6 +36,21 @@ def test_threads_follow_torch(threads, count):
     assert len(seen) == torch.get_num_threads() == count
 
 
+@pytest.mark.parametrize("forked", [False, True])
+def test_an_interrupt_stops_the_remaining_tasks(threads, monkeypatch, forked):
+    threads(2)
+    monkeypatch.setattr(cpu.os, "getpid", lambda: -1 if forked else cpu._FIRST_PROCESS)
+    started = []
+
+    def task(first, last):
+        started.append(first)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cpu.run(task, 64, 1 << 30)
+    assert 1 <= len(started) <= 2
+
+
 def test_the_bits_do_not_depend_on_threads_or_callers(threads):
     threads(1)
     alone = encode(SHAPES)

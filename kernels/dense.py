@@ -1,0 +1,26 @@
+"""A linear layer for inference, with an optional ReLU: (N, C) rows and (D, C) weights give (N, D).
+
+These are library products, not kernels of ours. On x86, oneDNN fuses the bias and the ReLU, and unlike MKL it
+uses AVX-512 on AMD processors too.
+"""
+
+import platform
+
+import torch
+from torch import Tensor
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+
+
+def reference(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
+    out = torch.nn.functional.linear(rows, weights, bias)
+    return out.relu_() if relu else out
+
+
+def cpu(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
+    if not _HAS_ONEDNN or not rows.dtype == weights.dtype == torch.float32:
+        return reference(rows, weights, bias, relu)
+    return torch.ops.mkldnn._linear_pointwise(rows, weights, bias, "relu" if relu else "none", [], "")
+
+
+cuda = reference
