@@ -1,4 +1,4 @@
-"""How soon the explorers appear and answer, in real JupyterLab: python benchmarks/explorers.py
+"""How soon the widgets appear and answer, in real JupyterLab: python benchmarks/widgets.py
 
 Set PCSTUDIO_DATASET to time them on other data. Each starts in a new kernel, and the first in a new page too.
 """
@@ -40,6 +40,17 @@ SLIDE = """async (input, share) => {
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
 }"""
+# From releasing a slider of the lab to figures for the new setting.
+ESTIMATE = """async (input, share) => {
+    const figures = () => input.closest(".pcs-studio").querySelector(".pcs-readout").textContent;
+    const [before, start] = [figures(), performance.now()];
+    input.value = Math.round(share * input.max);
+    for (const kind of ["input", "change"]) input.dispatchEvent(new Event(kind));
+    while (!(figures() !== before && figures().includes("≈")) && performance.now() - start < 9000) {
+        await new Promise((resolve) => setTimeout(resolve, 4));
+    }
+    return performance.now() - start;
+}"""
 SLIDERS = {
     "EncodingExplorer(train)": ["Bandwidth σ₀", "Fixed λ", "Width d", "Scale", "Stage"],
     "BankExplorer(train, test)": ["Temperature γ", "Test shape"],
@@ -58,6 +69,20 @@ def test_time(lab, call):
             lab.page.wait_for_timeout(400)
             times.append(lab.page.get_by_label(label, exact=True).evaluate(SLIDE, share))
         print(f"  {label}: best {min(times):.0f} ms, median {statistics.median(times):.0f} ms")
+
+
+def test_first_estimate(lab):
+    lab.run("train, test = pcs.datasets.load()")
+    lab.page.evaluate(WATCH, {"controls": ".pcs-slider", "charts": ".main-svg", "results": ".pcs-readout b"})
+    lab.run("pcs.widgets.AblationLab(train, test, cache=False)")
+    print("\nAblationLab, ms to appear:", lab.page.evaluate("appeared"))
+    lab.page.locator(".pcs-readout[data-estimate='1']").wait_for()
+    for label in ("Bandwidth σ₀", "Width d", "Neighbours k"):
+        times = []
+        for share in (0.2, 0.7, 0.3, 0.8):
+            lab.page.wait_for_timeout(700)
+            times.append(lab.page.get_by_label(label, exact=True).evaluate(ESTIMATE, share))
+        print(f"  {label}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
 
 
 if __name__ == "__main__":
