@@ -20,6 +20,7 @@ _FLAGS: dict[str, Any] = {
     r'\bkind="(\w+)"': r"--\1",
     r"\bclass_names=\{label: name\}": "a classes.txt with a name for each label from 0",
     r"\bfeatures=\[(.*?)\]": lambda found: "--features " + (re.sub("[' ]", "", found[1]) or "none"),
+    r"^(steps|cell|width|architecture)(?= must)": r"--\1",
     r"\btest_area\b": "--test-area",
     r"\brandom_state(?= must)": "--seed",
 }

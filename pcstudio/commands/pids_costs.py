@@ -1,4 +1,4 @@
-"""The size, operations and time of a PIDS network on one scan."""
+"""The size, operations and time of a PIDS network on one batch of balls."""
 
 import time
 from collections import Counter
@@ -7,36 +7,46 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pcstudio import ops
 from pcstudio.cloud import Cloud
-from pcstudio.pids import Network
+from pcstudio.pids import Network, SceneSegmenter
 from pcstudio.pids.layers import Dense, KPConv, PointInteraction
 from pcstudio.pids.network import Head
 from pcstudio.scenes.inputs import Inputs
 from pcstudio.scenes.pyramid import Pyramid
 
 RUNS = 5
-_CELLS = 60_000  # the size of the paper's scene
+_CELLS = 60_000  # the size of the paper's batch
+_MOST_BALLS = 100
 _GROUPS: dict[str, Any] = {"kernel layers": KPConv | PointInteraction, "linear layers": Dense | Head}
 
 
 class Workload:
-    """A network, and as much of a scan as fills the paper's number of cells, nearest the sensor first."""
+    """A network and what the paper measured it on: balls around seeded points of a scan, up to its size."""
 
     def __init__(self, network: Network, inputs: Inputs, scan: Cloud, device: torch.device) -> None:
         self._network, self._inputs, self._device = network.to(device).eval(), inputs, device
-        cells = ops.grid_subsample(torch.as_tensor(scan.points), inputs.cell)
-        kept = (cells.points.norm(dim=1).argsort().argsort() < _CELLS)[cells.inverse].numpy()
-        self._scan = Cloud(scan.points[kept], fields={name: values[kept] for name, values in scan.fields.items()})
-        self.sizes = [len(points) for points in self._prepare()[1].points]
+        self._radius = SceneSegmenter.PRESETS["semantickitti"]["radius"]
+        points, features = inputs.tensors(scan, "the scan", torch.device("cpu"))
+        balls, cells = [], 0
+        for centre in points[np.random.default_rng(0).integers(len(points), size=_MOST_BALLS)]:
+            balls.append(((points - centre).norm(dim=1) <= self._radius).nonzero()[:, 0])
+            cells += len(ops.grid_subsample(points[balls[-1]], inputs.cell).points)
+            if cells >= _CELLS:
+                break
+        self._points, self._features = points[torch.cat(balls)], features[torch.cat(balls)]
+        self._lengths = [len(ball) for ball in balls]
+        self.sizes = [len(level) for level in self._prepare()[1].points]
 
     def __str__(self) -> str:
         return (
-            f"{len(self._scan):,} points, which leave {', '.join(f'{size:,}' for size in self.sizes)} on the five "
-            f"levels, with up to {', '.join(map(str, self._inputs.limits))} neighbours"
+            f"{len(self._lengths)} balls of radius {self._radius:g} m hold {len(self._points):,} points, which leave "
+            f"{' / '.join(f'{size:,}' for size in self.sizes)} on the five levels, with up to "
+            f"{' / '.join(map(str, self._inputs.limits))} neighbours"
         )
 
     def macs(self, rule: Any) -> int:
@@ -59,9 +69,9 @@ class Workload:
         return min(runs[1:], key=lambda run: sum(run.values()))
 
     def _prepare(self) -> tuple[Tensor, Pyramid]:
-        inputs = self._inputs
-        points, features = inputs.tensors(self._scan, "the scan", self._device)
-        pyramid = Pyramid.build(points, inputs.cell, inputs.limits, radii=self._network.architecture.radii)
+        points, features = self._points.to(self._device), self._features.to(self._device)
+        inputs, radii = self._inputs, self._network.architecture.radii
+        pyramid = Pyramid.build(points, inputs.cell, inputs.limits, lengths=self._lengths, radii=radii)
         return pyramid.pooled(features, 0), pyramid
 
     @torch.no_grad()

@@ -47,9 +47,9 @@ _KITTI_SCORES = (
 _PARAMETERS = "The authors' rule counts the parameters of linear layers and batch norms only."
 _MACS = (
     "Their MACs leave out the kernel layers; the true count has those as dense sums over every neighbour slot. The "
-    "paper states 12,300 points for its MACs, but its values need about 60,000: a batch of ten balls."
+    "paper states 12,300 points for its MACs, but its values need a batch of about 60,000."
 )
-_KPCONV = "The paper does not give its KPConv's layout. Ours is the usual one, which is larger, on the same recipe."
+_KPCONV = "The paper does not give its KPConv's layout. Ours is the usual one, of another size, on the same recipe."
 _NAS_SIZE = "No reading of the NAS model gives the paper's 0.57 M. This one matches its MACs, and doubled, its 1.36 M."
 
 
@@ -102,11 +102,11 @@ def _voting(report: Report) -> str:
 
 
 def _timing(report: Report) -> str:
+    threads = counted(torch.get_num_threads(), "CPU thread")
     return (
-        f"The paper's times are from a TITAN X, and ours from this machine, with "
-        f"{counted(torch.get_num_threads(), 'CPU thread')}: the best of {RUNS} runs. Preprocessing is from points in "
-        f"host memory to features and a pyramid on {report.device}. The paper's 57 ms is far below one thread's time "
-        "for the authors' code, and is probably the wait on eight parallel loaders. Both fold or drop batch norm."
+        f"The paper's times are from a TITAN X, and ours from this machine, with {threads}: the best of {RUNS} runs. "
+        f"Preprocessing is from the balls in host memory to their pyramid on {report.device}. The paper's 57 ms is far "
+        "below one thread's time for the authors' code, and is probably the wait on eight parallel loaders."
     )
 
 
@@ -126,7 +126,7 @@ def semantickitti(number: str, report: Report) -> None:
         _add(report, method, f"GMACs at {size}, true", None, work.macs("true") / 1e9)
         for part, milliseconds in work.latency().items() if "network" in paper else ():
             _add(report, method, f"{part} (ms)", paper[part], milliseconds)
-    report.data.append(f"Costs are for scan {copy.test.ids[0]}, nearest the sensor first: {work}")
+    report.data.append(f"Costs are for scan {copy.test.ids[0]}: {work}")
     report.differences = [_RECIPE, _INPUTS, _voting(report), _KITTI_SCORES, f"{_PARAMETERS} {_MACS}", _KPCONV]
     report.differences += [_NAS_SIZE, _timing(report)] if number == "4" else []
 
@@ -144,7 +144,7 @@ def latency(report: Report) -> None:
     scan, recipe = scans[0], _recipe("semantickitti", "PIDS (NAS)", report)
     inputs = Inputs.fit(Scenes(scan), report.device, features=recipe.features, cell=recipe.cell)
     work = Workload(pids.Network("nas", inputs.width, cell=inputs.cell), inputs, scan, report.device)
-    report.data.append(f"{source}, nearest the sensor first: {work}")
+    report.data.append(f"{source}: {work}")
 
     quoted = {row["operation"]: row["ms"] for row in report.quoted}
     paper, ours = {part: sum(quoted[name] for name in names) for part, names in groups.items()}, work.breakdown()

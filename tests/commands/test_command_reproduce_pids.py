@@ -23,7 +23,7 @@ def small(monkeypatch, tiny):
     for data in ("semantickitti", "s3dis"):
         monkeypatch.setitem(presets.SCENES, data, presets.SCENES[data] | {"balls": 1, "steps": 2})
     monkeypatch.setattr(pids_costs, "RUNS", 1)
-    monkeypatch.setattr(pids_costs, "_CELLS", 200)
+    monkeypatch.setattr(pids_costs, "_CELLS", 500)
     monkeypatch.setattr(pids_tables, "_STREET_POINTS", 2000)
 
 
@@ -53,9 +53,9 @@ def test_figures_are_the_librarys(command, kitti, tiny):
     train, test = pcs.datasets.load("semantickitti", root=".")
     model = pcs.pids.SceneSegmenter.preset("semantickitti", width=2.0).fit(train)
     design = model.network_.architecture
-    sizes = [int(size) for size in re.search(r"leave (.*) on the five", " ".join(done.out.split()))[1].split(",")]
+    sizes = [int(size) for size in re.search(r"leave (.*) on the five", " ".join(done.out.split()))[1].split("/")]
     assert rows.figure.iloc[3] == f"GMACs at {sizes[0]} points, authors' rule"
-    assert sizes[0] == pytest.approx(200, rel=0.05)
+    assert "2 balls of radius 4 m hold 800 points" in done.out
     expected = [100 * model.score(test), *(design.parameters(2, 2, rule) / 1e6 for rule in ("authors", "true"))]
     expected += [design.macs(sizes, model.inputs_.limits, 2, 2, rule) / 1e9 for rule in ("authors", "true")]
     assert list(rows.ours[:5]) == pytest.approx(expected)
