@@ -47,6 +47,8 @@ class SceneSegmenter(SceneModel):
         cell_, features_: the cell size and the features in use.
     """
 
+    head_: KernelHead
+
     def __init__(
         self,
         cell: float | None = None,
@@ -120,8 +122,7 @@ class SceneSegmenter(SceneModel):
         return _bytes_per_point(self.inputs_, len(self.classes_))
 
     def _adopt(self, inputs: Inputs, head: KernelHead, classes: np.ndarray, class_names: list[str] | None) -> Self:
-        self.inputs_, self.classes_, self.class_names_ = inputs, classes, class_names
-        self.head_: KernelHead = head
+        self.inputs_, self.head_, self.classes_, self.class_names_ = inputs, head, classes, class_names
         return self
 
     def _state(self) -> dict[str, Any]:

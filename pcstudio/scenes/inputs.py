@@ -169,7 +169,7 @@ def _field(values: np.ndarray, field: str, name: str, device: torch.device) -> T
 
 def _moments(sample: np.ndarray, least: Sequence[float]) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Each column's mean and spread, with its extremes drawn in. A spread is at least `least`, and never 0."""
-    low, high = (np.quantile(sample, share, axis=0, method=way) for share, way in ((0.005, "higher"), (0.995, "lower")))
+    low, high = np.quantile(sample, 0.005, axis=0, method="higher"), np.quantile(sample, 0.995, axis=0, method="lower")
     drawn_in = np.where(low < high, sample.clip(low, high), sample)
     spread = np.maximum(drawn_in.std(0), least)
     return tuple(drawn_in.mean(0).tolist()), tuple(np.where(spread > 0, spread, 1).tolist())
