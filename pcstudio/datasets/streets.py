@@ -78,7 +78,7 @@ def _roadside(rng: Generator, side: int, kerb: float, road: float) -> Iterator[S
     for first, last in pairwise(_along(rng, 10, 20)):
         x, half, garden = (first + last) / 2, (last - first) / 2, rng.uniform(2.5, 9)
         if rng.random() < 0.8:
-            size = (half - rng.uniform(0, 2.5), 5, rng.uniform(3.5, 12))
+            size = (half - rng.uniform(0, 2.5), 5.0, rng.uniform(3.5, 12))
             y = side * (edge + garden + 5)
             yield _standing("box", x, y, level, size, "building", rng.uniform(0.15, 0.5), yaw=rng.normal(0, 0.05))
         boundary, y, tall = rng.random(), side * (edge + 0.4), rng.uniform(0.8, 1.7)
