@@ -42,7 +42,7 @@ SLIDE = """async (input, share) => {
 }"""
 # From releasing a slider of the lab to figures for the new setting.
 ESTIMATE = """async (input, share) => {
-    const figures = () => input.closest(".pcs-studio").querySelector(".pcs-readout").textContent;
+    const figures = () => input.closest(".pcs-studio").querySelector(".pcs-tiles").textContent;
     const [before, start] = [figures(), performance.now()];
     input.value = Math.round(share * input.max);
     for (const kind of ["input", "change"]) input.dispatchEvent(new Event(kind));
@@ -73,10 +73,10 @@ def test_time(lab, call):
 
 def test_first_estimate(lab):
     lab.run("train, test = pcs.datasets.load()")
-    lab.page.evaluate(WATCH, {"controls": ".pcs-slider", "charts": ".main-svg", "results": ".pcs-readout b"})
+    lab.page.evaluate(WATCH, {"controls": ".pcs-slider", "charts": ".main-svg", "results": ".scatterlayer .point"})
     lab.run("pcs.widgets.AblationLab(train, test, cache=False)")
     print("\nAblationLab, ms to appear:", lab.page.evaluate("appeared"))
-    lab.page.locator(".pcs-readout[data-estimate='1']").wait_for()
+    lab.page.locator(".pcs-tiles[data-estimate='1']").wait_for()
     for label in ("Bandwidth σ₀", "Width d", "Neighbours k"):
         times = []
         for share in (0.2, 0.7, 0.3, 0.8):

@@ -223,7 +223,7 @@ class AblationLab(Studio):
             action()
         except ValueError as error:
             self.run(partial(_raise, error), self._received)
-            self.readout.show({}, self._task, 0)
+            self.readout.show_run({}, self._task, 0)
 
     def _received(self, news: "News") -> None:
         self._runs.record(*news)
@@ -263,7 +263,7 @@ class AblationLab(Studio):
         curve = [numbered(row) for row in rows if all(row[name] == value for name, value in held.items())]
         span = [value for value in RANGES[task][axis] if value is not None]
         shown = (axis, span, curve, numbered(current))
-        self.readout.show(current, task, shapes)
+        self.readout.show_run(current, task, shapes)
         self.charts["score"].figure = score_chart(task, *shown, [numbered(pin) for pin in pins])
         self._key.show([*curve, current], axis)
         for measure in COSTS:

@@ -10,6 +10,7 @@ from pcstudio.plots.ablation_charts import Run
 from pcstudio.plots.ablation_terms import COSTS, HEAD_COLORS, SCORES, TRAINING
 from pcstudio.plots.figure import Surface
 from pcstudio.plots.style import ACCENT, INK
+from pcstudio.widgets.panels import Tiles
 from pcstudio.widgets.pictured import Pictured
 
 _WAITING = "…"
@@ -27,30 +28,22 @@ def _costs(run: Run) -> list[str]:
     return [f"{run[name]:.3g} {unit}" if name in run else _WAITING for name, (_, unit) in COSTS.items()]
 
 
-class Readout(Pictured, ipywidgets.HTML):
+class Readout(Tiles):
     """The current run's figures, large."""
 
-    def show(self, run: Run, task: str, total: int) -> None:
+    def __init__(self) -> None:
+        super().__init__([])
+
+    def show_run(self, run: Run, task: str, total: int) -> None:
         self.estimated = "shapes" in run
         basis = f"{run['shapes']:,} of {total:,}" if self.estimated else f"{total:,}" if "cv_score" in run else _WAITING
-        self.tiles = [
+        tiles = [
             (f"{SCORES[task]}, training", _percent(run, "cv_score"), f"{TRAINING}; choose by this"),
             (f"{SCORES[task]}, test", _percent(run, "test_score"), f"95% interval: {_interval(run)}"),
             *((title, cost, "a shape") for (title, _), cost in zip(COSTS.values(), _costs(run), strict=True)),
             ("Estimate", basis, "shapes, stratified") if self.estimated else ("Scored on", basis, "shapes"),
         ]
-        tiles = "".join("<div><span>{}</span><b>{}</b><small>{}</small></div>".format(*tile) for tile in self.tiles)
-        self.value = f'<div class="pcs-readout" data-estimate="{int(self.estimated)}">{tiles}</div>'
-
-    def picture_inches(self) -> tuple[float, float]:
-        return 10.0, 0.8
-
-    def draw_picture(self, figure: Surface) -> None:
-        for index, (title, value, note) in enumerate(self.tiles):
-            left, color = 0.01 + index / len(self.tiles), ACCENT if title == "Estimate" else INK
-            figure.text(left, 0.82, title, fontsize=9, color=color)
-            figure.text(left, 0.46, value, fontsize=15, fontweight="bold", color=color)
-            figure.text(left, 0.2, note, fontsize=8, color=INK, alpha=0.7)
+        self.show(tiles, rough=self.estimated)
 
 
 class Key(Pictured, ipywidgets.HTML):

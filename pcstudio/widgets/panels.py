@@ -20,12 +20,13 @@ class Tiles(Pictured, ipywidgets.HTML):
         super().__init__()
         self.show([(title, "…", "") for title in titles])
 
-    def show(self, tiles: Sequence[Tile]) -> None:
+    def show(self, tiles: Sequence[Tile], rough: bool = False) -> None:
+        """`rough` figures are an estimate, and the last tile says of what."""
         self.tiles = list(tiles)
         cells = "".join(
             "<div><span>{}</span><b>{}</b><small>{}</small></div>".format(*map(html.escape, tile)) for tile in tiles
         )
-        self.value = f'<div class="pcs-tiles tex2jax_ignore mathjax_ignore">{cells}</div>'
+        self.value = f'<div class="pcs-tiles tex2jax_ignore mathjax_ignore" data-estimate="{int(rough)}">{cells}</div>'
 
     def picture_inches(self) -> tuple[float, float]:
         return 10.0, 0.8

@@ -8,7 +8,7 @@ def scored(lab, output):
     """The readout's five figures, once the page shows those that the kernel has finished."""
     lab.until("not studio.busy")
     expected = format(lab.value("studio.wait().result['cv_score']"), ".1%")
-    figures = output.locator(".pcs-readout[data-estimate='0'] b")
+    figures = output.locator(".pcs-tiles[data-estimate='0'] b")
     return lab.until(lambda: (found := figures.all_inner_texts())[:1] == [expected] and found)
 
 
@@ -55,7 +55,7 @@ studio = pcs.widgets.AblationLab(train, test, points=128, cache=False)
 studio
 """
     output = lab.run(DATA + held)
-    estimate = output.locator(".pcs-readout[data-estimate='1']")
+    estimate = output.locator(".pcs-tiles[data-estimate='1']")
     assert "≈" in estimate.inner_text() and "of 120" in estimate.inner_text()
     lab.screenshot(output, "ablation_estimate")
     lab.run("gate.set()")
@@ -73,7 +73,7 @@ studio
 
     for theme in ("Light", "Dark"):
         lab.theme(theme)
-        for words in (".pcs-readout b", ".pcs-export code", ".gtitle", ".pcs-tools button >> text=Pin"):
+        for words in (".pcs-tiles b", ".pcs-export code", ".gtitle", ".pcs-tools button >> text=Pin"):
             assert np.ptp(lab.screenshot(output.locator(words).first, "words").mean(axis=2)) > 120
     assert output.locator(".pcs-lab").evaluate("(box) => box.scrollWidth <= box.clientWidth")
 
