@@ -14,6 +14,7 @@ if __name__ == "__main__":
 
     train, test = pcs.datasets.load("streets", train_scenes=32)
     design = replace(pcs.pids.Architecture.named("handcrafted-2", width=0.375), head=64)
-    model = pcs.pids.SceneSegmenter(design, steps=options.steps, batch_points=6000, device="cpu").fit(train)
+    model = pcs.pids.SceneSegmenter(design, cell=0.22, steps=options.steps, balls=8, batch_points=6000, device="cpu")
+    model.set_params(optimizer="muon", learning_rate=0.015).fit(train)
     model.save(options.output)
     print(f"mIoU on {len(test)} unseen streets: {model.score(test):.1%}")

@@ -13,7 +13,7 @@ from pcstudio.scenes.inspection import Holdout, Verdict
 if TYPE_CHECKING:
     import pandas as pd
 
-_VERDICTS = 6  # in a run, by default
+_VERDICTS, _FIRST_VERDICT = 6, 50  # in a run, and the step by which a long run has had one
 
 
 class Report(NamedTuple):
@@ -25,7 +25,8 @@ class Report(NamedTuple):
 def watched(model: SceneSegmenter, holdout: Holdout, stop: threading.Event) -> Generator[Report, None, None]:
     """Fit `model`, yielding each of its reports. Setting `stop` ends the run at the next one, which is then scored."""
     news: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    abandoned, scored, verdict = threading.Event(), {}, None
+    scored: dict[int, tuple[float, float]] = {}
+    abandoned, verdict = threading.Event(), None
 
     def report(_: Any) -> bool:
         nonlocal verdict
@@ -34,7 +35,8 @@ def watched(model: SceneSegmenter, holdout: Holdout, stop: threading.Event) -> G
         final = stop.is_set() or step == model.steps
         if abandoned.is_set():
             return True
-        if final or step - max(scored, default=0) >= (model.validate_every or model.steps // _VERDICTS):
+        last = max(scored, default=0)
+        if final or step - last >= (model.validate_every or min(model.steps // _VERDICTS, max(last, _FIRST_VERDICT))):
             verdict = holdout.judge(copy.copy(model))  # each report gives the model a fresh copy of the weights
             scored[step] = verdict.validation.miou, verdict.test.miou
         for column, name in enumerate(("validation_miou", "test_miou")):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pcstudio.pids.inspection import Patch, Slopes
 
 _LIVE_MARKS = 420  # more would slow a slider
+_BESIDE: dict[str, Any] = {"orientation": "v", "x": 1.02, "y": 1, "yref": "paper", "yanchor": "top"}
 # Each group has the colour of one of its kernel points.
 _GROUP_COLORS = {"polar": 3, "centre": 0, "equatorial": 2, "vertex": 1}
 
@@ -48,16 +49,15 @@ def slope_chart(slopes: "Slopes", title: str, *, marks: int = _LIVE_MARKS) -> di
         "xaxis": axis | {"title": {"text": "influence h"}},
         "yaxis": axis | {"title": {"text": "influence after the gate"}},
         "showlegend": True,
-        "legend": {"orientation": "v", "x": 1.01, "y": 1, "yref": "paper", "yanchor": "top", "font": {"size": 11}},
+        "legend": _BESIDE | {"title": {"text": "slope"}, "font": {"size": 11}},
     }
-    layout["legend"] |= {"title": {"text": "slope"}, "itemwidth": 30}  # type: ignore[operator]
     return {"data": [*(trace | quiet for trace in (bounds, *dots)), *lines], "layout": layout}
 
 
 def influence_chart(patch: "Patch", names: list[str], *, gated: bool) -> dict[str, Any]:
     """The influence that each kernel point gathers from one query's neighbours, before and after the gate."""
     places, totals = np.arange(len(names)), patch.influences.sum(0)
-    colors = [label_color(place) for place in places]
+    colors = [label_color(place) for place in range(len(names))]
     bar = {"type": "bar", "orientation": "h", "y": places, "width": 0.66}
     before = bar | {"x": totals, "marker": {"color": faint(GREY, 0.35)}, "name": "taken by the gate"}
     before |= {"hovertemplate": "before the gate: %{x:.2f}<extra></extra>", "showlegend": gated}

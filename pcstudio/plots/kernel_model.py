@@ -32,17 +32,17 @@ def kernel_model(patch: "Patch", focus: int | None = None) -> Cloud:
         gated = gated * (np.arange(len(kernel)) == focus)
     neighbor, touched = gated.nonzero()
     edges = kernel[polyhedron_edges(kernel)]
-    rings = [] if focus is None else [kernel[focus] + patch.delta * np.roll(_ring(), turn, 2) for turn in range(3)]
     solids = [
         _balls(patch.offsets, 0.038, rgb(GREY)),
         _balls(kernel, 0.07, colors),
         _turned(
-            _STICK, patch.offsets[neighbor], kernel[touched], 0.003 + 0.03 * gated[neighbor, touched], colors[touched]
+            _STICK, patch.offsets[neighbor], kernel[touched], 0.004 + 0.04 * gated[neighbor, touched], colors[touched]
         ),
         _turned(_STICK, edges[:, 0], edges[:, 1], 0.005, rgb(_EDGE_COLOR)),
-        _turned(_STICK, *_ring(), 0.003, rgb(GREY)),
-        *(_turned(_STICK, *ring, 0.004, colors[[focus]]) for ring in rings),
+        _ring(np.zeros(3), 1, 0, rgb(GREY)),
     ]
+    if focus is not None:
+        solids += [_ring(kernel[focus], patch.delta, turn, colors[focus]) for turn in range(3)]
     vertices, faces, paint = zip(*solids, strict=True)
     firsts = np.cumsum([0, *map(len, vertices[:-1])])
     joined = np.concatenate([own + first for own, first in zip(faces, firsts, strict=True)])
@@ -56,11 +56,11 @@ def polyhedron_edges(kernel: np.ndarray) -> np.ndarray:
     return pairs[lengths < _LONGEST_EDGE * lengths.min()]
 
 
-def _ring() -> np.ndarray:
-    """(2, segments, 3) starts and ends round the level unit circle."""
+def _ring(centre: np.ndarray, radius: float, turn: int, color: np.ndarray) -> Solid:
+    """A level circle, or for a `turn` of 1 or 2 an upright one."""
     angles = np.linspace(0, 2 * np.pi, 49)
-    points = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
-    return np.stack([points[:-1], points[1:]])
+    points = centre + radius * np.roll(np.column_stack([np.cos(angles), np.sin(angles), 0 * angles]), turn, 1)
+    return _turned(_STICK, points[:-1], points[1:], 0.004, color)
 
 
 def _balls(centres: np.ndarray, radius: float, colors: np.ndarray) -> Solid:

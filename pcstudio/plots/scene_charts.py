@@ -17,7 +17,7 @@ _PERCENT = {"tickformat": ".0%", "range": [0, 1.03]}
 
 def loss_chart(history: "pd.DataFrame | None", steps: int) -> dict[str, Any]:
     traces = [] if history is None else [_curve(history, "loss", "loss", color=_COLORS[TRAINED])]
-    layout = {"title": {"text": "Training loss"}, "xaxis": _steps(steps), "yaxis": {"rangemode": "tozero"}}
+    layout = {"title": {"text": "Training loss"}, "xaxis": _steps(history, steps), "yaxis": {"rangemode": "tozero"}}
     return {"data": traces, "layout": layout}
 
 
@@ -25,13 +25,13 @@ def miou_chart(history: "pd.DataFrame | None", steps: int, free: float | None) -
     """A run's mIoU curves, and the training-free model's validation score as a level line."""
     traces = []
     if history is not None:
-        traces.append(_curve(history, "miou", "training batches", color=GREY, width=1))
+        traces.append(_curve(history, "miou", "batches", color=GREY, width=1))
         traces.append(_curve(history, "validation_miou", "validation", color=_COLORS[TRAINED], width=2.5))
         traces.append(_curve(history, "test_miou", "test", color=PALETTE[2], width=1.5, dash="dot"))
     if free is not None:
         line = {"color": _COLORS[FREE], "dash": "dash"}
-        traces.append({"x": [0, steps], "y": [free] * 2, "mode": "lines", "name": f"{FREE} validation", "line": line})
-    layout = {"title": {"text": "mIoU"}, "xaxis": _steps(steps), "yaxis": _PERCENT, "showlegend": True}
+        traces.append({"x": [0, steps], "y": [free] * 2, "mode": "lines", "name": f"{FREE} (val.)", "line": line})
+    layout = {"title": {"text": "mIoU"}, "xaxis": _steps(history, steps), "yaxis": _PERCENT, "showlegend": True}
     return {"data": traces, "layout": layout}
 
 
@@ -55,5 +55,7 @@ def _curve(history: "pd.DataFrame", column: str, name: str, **line: Any) -> dict
     return trace | {"mode": "lines+markers" if dotted else "lines", "marker": {"color": line["color"], "size": 6}}
 
 
-def _steps(steps: int) -> dict[str, Any]:
-    return {"title": {"text": "step"}, "range": [0, 1.02 * steps]}
+def _steps(history: "pd.DataFrame | None", steps: int) -> dict[str, Any]:
+    """The axis doubles as a long run goes on, so that its start is not a speck."""
+    done = 1 if history is None else int(history["step"].iloc[-1])
+    return {"title": {"text": "step"}, "range": [0, 1.02 * min(steps, max(128, 1 << done.bit_length()))]}

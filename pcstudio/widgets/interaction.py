@@ -28,9 +28,10 @@ _CAPTION = (
 )
 _TILES = ("Stage.operator", "Radius", "Neighbours", "Influences above zero", "Gain here")
 _SOLIDS = {5: "tetrahedron", 7: "octahedron", 13: "icosahedron", 15: "KPConv kernel"}
+_STREET_LAYER = 17  # 9.1, whose neighbourhoods are large enough to see in a whole street
 _OWN, _ALL = "own", -1
 _SCAN_COLOR = "#2f4a66"  # the highlight fades it
-_KERNEL_FRAME = 1.1 * np.vstack([np.eye(3), -np.eye(3)])  # in radii
+_KERNEL_FRAME = 1.04 * np.vstack([np.eye(3), -np.eye(3)])  # in radii
 
 
 class _News(NamedTuple):
@@ -70,7 +71,7 @@ class InteractionExplorer(Studio):
         self._probed: tuple[dict[str, Any], Probe] | None = None
         self._shown: _News | None = None
         self._filling_menu = False
-        super().__init__("Interaction explorer", _CAPTION, **state)
+        super().__init__("Interaction explorer", _CAPTION, **{"layer": _STREET_LAYER if model is None else 0} | state)
         self._build()
         self.observe(self._refresh, list(self.state))
         self._refresh()
@@ -104,9 +105,10 @@ class InteractionExplorer(Studio):
         self.kernel = Viewer(height=275)
         self.charts = {name: Chart(BLANK, height=300) for name in ("influences", "slopes")}
         self.charts["influences"].on_pick(self._bar_picked)
-        for panel, share in zip((self.kernel, *self.charts.values()), (1.2, 0.9, 1.85), strict=True):
+        panels: list[Any] = [self.kernel, *self.charts.values()]
+        for panel, share in zip(panels, (1.2, 0.9, 1.85), strict=True):
             panel.layout.flex = f"{share} 1 {200 * share:.0f}px"
-        self.arrange(controls, [self.tiles], [self.viewer], [self.kernel, *self.charts.values()])
+        self.arrange(controls, [self.tiles], [self.viewer], panels)
 
     def _refresh(self, _: Any = None) -> None:
         self.run(partial(self._work, self.state), self._draw)

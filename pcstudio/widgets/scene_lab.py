@@ -56,7 +56,7 @@ class SceneLab(Studio):
     architecture = traitlets.CUnicode("nas")
     width = traitlets.CFloat(0.5)
     steps = traitlets.Int(300, min=1)
-    learning_rate = traitlets.CFloat(0.01)
+    learning_rate = traitlets.CFloat(0.015)
     scene = traitlets.Int(0, min=0, help="A row of the test set.")
 
     def __init__(
@@ -113,15 +113,15 @@ class SceneLab(Studio):
         width, steps = self.slider("width", "Width", 0.25, 2, step=0.25), self.slider("steps", "Steps", 1, 2)
         steps.stops = [25, 50, 100, 200, 300, 500, 1000, 2000, 5000, 10_000]
         rate = self.slider("learning_rate", "Learning rate", 0, 1)
-        rate.stops = [0.0003, 0.001, 0.002, 0.005, 0.01, 0.02, 0.04, 0.1]
+        rate.stops = [0.0003, 0.001, 0.002, 0.005, 0.01, 0.015, 0.02, 0.04, 0.1]
         self._scene_slider = self.slider("scene", "Test scene", 0, 0, step=1)
         buttons = ipywidgets.HBox([start, stop]).add_class("pcs-steps")
         controls = [self.choice("architecture", "Architecture", designs), width, steps, rate, self._scene_slider]
         self.tiles, self.text = Tiles(_TILES), Text()
-        self.charts = {name: Chart(BLANK, height=250) for name in ("loss", "miou", "classes")}
-        self.charts["loss"].layout.flex, self.charts["miou"].layout.flex = "0.75 1 180px", "1.4 1 336px"
+        self.charts = {name: Chart(BLANK, height=240) for name in ("loss", "miou", "classes")}
+        self.charts["loss"].layout.flex, self.charts["miou"].layout.flex = "0.75 1 180px", "1.65 1 396px"
         camera = {"elevation": 36, "zoom": 1.6}
-        self.viewer = show([np.empty((0, 3))] * 6, columns=3, height=200, linked=True, camera=camera)
+        self.viewer = show([np.empty((0, 3))] * 6, columns=3, height=180, linked=True, camera=camera)
         self.arrange([*controls, buttons], [self.tiles], list(self.charts.values()), [self.viewer], [self.text])
         self._heading.value += f"<style>{source('comparing.css')}</style>"
         self.add_class("pcs-comparing")
@@ -162,7 +162,7 @@ class SceneLab(Studio):
         ious = {kind: self._verdicts[kind].test.iou for kind in (TRAINED, FREE) if kind in self._verdicts}
         self.charts["classes"].figure = iou_chart(ious, self._holdout.names)
         for chart in self.charts.values():
-            chart.height = min(max([250, *(90 + 16 * len(scores) for scores in ious.values())]), 700)
+            chart.height = min(max([240, *(90 + 16 * len(scores) for scores in ious.values())]), 700)
 
         done = 0 if history is None else int(history["step"].iloc[-1])
         stopped = report is not None and report.final and done < self.steps
@@ -245,5 +245,5 @@ def _scope(holdout: "Holdout") -> str:
         split = "Fitted to four fifths of the one training scene and validated on the rest."
     return (
         f"{split} Test scores are over {len(holdout.test)} of {holdout.test_count:,} scenes. "
-        "In the lower row, orange marks the errors."
+        "In the lower row, orange marks an error or a difference, whatever the class."
     )
