@@ -26,7 +26,8 @@ _TASKS_PER_THREAD = 16
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, keep the result on disk, and run without the interpreter lock."""
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    options: dict[str, Any] = {"no_cfunc_wrapper": True}
+    return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
 
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)

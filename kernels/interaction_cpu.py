@@ -150,7 +150,7 @@ def backward(
             for k in range(by_gain.shape[1]):
                 by_gain[query, k] = 0
             for entry in range(_list_influences(query, queries, points, near, extent, axes, h, places)):
-                row, k = near[query, places[entry] // np.uint32(LANES)], np.int64(places[entry] % np.uint32(LANES))
+                row, k = near[query, places[entry] // np.uint32(LANES)], int(places[entry]) % LANES
                 amount = h[places[entry]] * gain[query, k] if len(gain) else h[places[entry]]
                 target, tally = (row + shift) * stride, (part * kernel_size + k) * stride
                 source = (query if len(weights) else query * kernel_size + k) * width

@@ -57,7 +57,8 @@ def cpu(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tenso
 def cuda(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
     best = queries.new_full((limit, len(queries)), -1, dtype=torch.int64)
     asked = (queries, grid.keys_of(queries, lengths), len(queries))
-    cells = (grid.points, grid.keys, grid.order, len(grid.keys), *map(np.int64, grid.numbering.steps))
+    step_x, step_y = map(np.int64, grid.numbering.steps)
+    cells = (grid.points, grid.keys, grid.order, len(grid.keys), step_x, step_y)
     search = Kernel("radius_neighbors", "radius_neighbors")
     launch(search, blocks_for(len(queries)), *asked, *cells, _squared_reach(grid), limit, best)
     return best.T.to(torch.int32, memory_format=torch.contiguous_format)  # a key's low half is its row

@@ -44,8 +44,8 @@ intrinsic: Any = extending.intrinsic  # its stub keeps the typing context, which
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper into each kernel that calls it. It may not allocate, which spares every call the atomic
     reference counts of its arrays."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, forceinline=True, error_model="numpy", _nrt=False, **wrappers)
+    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, forceinline=True, error_model="numpy", **options)
 
 
 def _broadcast(builder: Any, scalar: Any) -> Any:
@@ -74,7 +74,7 @@ def _lanewise(emit: Callable[..., Any], target: Any = None, result: Any = _lanes
     def typed(*kinds: Any) -> Any:
         return result if _lanes in kinds or not is_operator else None
 
-    typers = {1: lambda a: typed(a), 2: lambda a, b: typed(a, b), 3: lambda a, b, c: typed(a, b, c)}
+    typers: dict[int, Any] = {1: lambda a: typed(a), 2: lambda a, b: typed(a, b), 3: lambda a, b, c: typed(a, b, c)}
     type_callable(target)(lambda context: typers[count])
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -10,8 +10,8 @@ def whole(name: str, value: Any, least: int = 1, most: int | None = None) -> int
     if (
         isinstance(value, bool)
         or not isinstance(value, Integral)
-        or value < least
-        or (most is not None and value > most)
+        or int(value) < least
+        or (most is not None and int(value) > most)
     ):
         expected = f"of at least {least}" if most is None else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be a whole number {expected}, got {value!r}")

@@ -101,7 +101,7 @@ def _fit_scenes(model: Any, scenes: SceneSet, training: dict[str, Any]) -> saved
     classes = [scenes.class_names[label] for label in model.classes_]
     print(f"Fitted a scene segmenter on {counted(len(scenes), 'scene')} with {_listed(classes)}.")
     print(f"It reads {printable(', '.join(['xyz', *model.inputs_.names]))}, on a grid of {model.inputs_.cell:g}.")
-    return saved.Notes(np.array(list(fingerprints.values())), class_ids=scenes.class_ids)
+    return saved.Notes(np.array(list(fingerprints.values())))
 
 
 def _listed(classes: list[str]) -> str:

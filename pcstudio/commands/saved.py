@@ -20,7 +20,6 @@ class Notes(NamedTuple):
     fingerprints: np.ndarray | None = None
     up: str | None = None
     unlabelled: list[int] | None = None
-    class_ids: np.ndarray | None = None  # the number that each of a scene model's labels has in the files
 
 
 class Saved(NamedTuple):

@@ -26,14 +26,9 @@ class Classes(NamedTuple):
 
 def classes_of(fitted: Saved) -> Classes:
     """In the order of the model's `classes_`."""
-    labels, names, ids = fitted.model.classes_, fitted.model.class_names_, fitted.notes.class_ids
-    if names is None:
+    labels, names, ids = fitted.model.classes_, fitted.model.class_names_, fitted.model.class_ids_
+    if names is None or ids is None:
         return Classes([str(label) for label in labels], labels)
-    if ids is None:  # saved from Python, where the names are all that is kept
-        if names == list(SEMANTICKITTI):
-            ids = np.array([raw[0] for raw in SEMANTICKITTI.values()])
-        else:
-            ids = np.array(names, int) if all(map(str.isdecimal, names)) else np.arange(len(names))
     return Classes([names[label] for label in labels], ids[labels])
 
 

@@ -41,6 +41,7 @@ def load_folder(
         labels = whole.labels
     else:
         paths = [item.path for item in items]
+        ignored = _with_the_formats_own(ignored, paths)
         summaries = dict(zip(paths, parse_files(_summarise, paths, columns=columns), strict=True))
         used = np.setdiff1d(np.concatenate([summary["labels"] for summary in summaries.values()]), ignored)
         names = _class_table(
@@ -62,12 +63,17 @@ def load_folder(
 
 def load_scene(path: Path, *, up: str = "z", columns: Columns = None, unlabelled: int | Sequence[int] = ()) -> SceneSet:
     """One labelled file as a set of one scene, with its classes as they would be in its folder."""
-    ignored = np.ravel([unlabelled])
+    ignored = _with_the_formats_own(np.ravel([unlabelled]), [path])
     used = np.setdiff1d(parse_files(_summarise, [path], columns=columns)[0]["labels"], ignored)
     names = _class_table(path, used, _listed_names(path.parent, [path]), ignored)
     class_ids = np.array(list(names))
     reader = partial(_read_scene, path, class_ids, up, columns)
     return SceneSet([reader], list(names.values()), ids=[path.name], class_ids=class_ids, name=path.stem)
+
+
+def _with_the_formats_own(ignored: np.ndarray, paths: list[Path]) -> np.ndarray:
+    """In KITTI's label files, 0 means unlabelled."""
+    return np.append(ignored, 0) if all(path.suffix.lower() == ".bin" for path in paths) else ignored
 
 
 def _kind(folder: Path, items: list[Item], columns: Columns) -> str:

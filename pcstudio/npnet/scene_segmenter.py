@@ -78,7 +78,8 @@ class SceneSegmenter(SceneModel):
         tile_points = tile_size(_bytes_per_point(inputs, len(classes)))
         sampler = RowSampler(scenes, inputs, classes, device, tile_points, np.random.default_rng(seed))
         rows = sampler.sample(counts, max(_ROWS_PER_LANDMARK * landmarks, _FEWEST_ROWS))
-        return self._adopt(inputs, _fit_head(rows, len(classes), landmarks, penalty, seed), classes, scenes.class_names)
+        head = _fit_head(rows, len(classes), landmarks, penalty, seed)
+        return self._adopt(inputs, head, classes, scenes.class_names, scenes.class_ids)
 
     def transform(self, clouds: Any, *, tile_points: int | None = None) -> Any:
         """Each point's float32 descriptor."""
@@ -121,8 +122,9 @@ class SceneSegmenter(SceneModel):
     def _bytes_per_point(self) -> int:
         return _bytes_per_point(self.inputs_, len(self.classes_))
 
-    def _adopt(self, inputs: Inputs, head: KernelHead, classes: np.ndarray, class_names: list[str] | None) -> Self:
-        self.inputs_, self.head_, self.classes_, self.class_names_ = inputs, head, classes, class_names
+    def _adopt(self, inputs: Inputs, head: KernelHead, classes: np.ndarray, names: Any, ids: Any) -> Self:
+        self.inputs_, self.head_, self.classes_ = inputs, head, classes
+        self.class_names_, self.class_ids_ = names, ids
         return self
 
     def _state(self) -> dict[str, Any]:
@@ -132,21 +134,18 @@ class SceneSegmenter(SceneModel):
             "head": records.record(self.head_),
             "classes": self.classes_,
             "class_names": self.class_names_,
+            "class_ids": self.class_ids_,
         }
 
     def _restore(self, state: dict[str, Any], rebuild: Callable[[dict[str, Any]], Any]) -> Self:
         head = records.restore(KernelHead, state["head"], torch.device("cpu"), {})
-        return self._adopt(Inputs.restore(state["inputs"]), head, state["classes"], state["class_names"])
+        return self._adopt(
+            Inputs.restore(state["inputs"]), head, state["classes"], state["class_names"], state["class_ids"]
+        )
 
 
 def _bytes_per_point(inputs: Inputs, classes: int) -> int:
     return 1000 + 100 * inputs.width + 12 * classes
-
-
-def _solved(solver: LandmarkFit) -> KernelHead:
-    """The head so far, uncalibrated: `solve` wants rows to leave out, and learns nothing from a lone one."""
-    lone = torch.zeros(1, dtype=torch.long, device=solver.landmarks.device)
-    return solver.solve(solver.landmarks[:1], lone, lone)[0]
 
 
 def _fit_head(rows: Rows, classes: int, landmarks: int, penalty: float, seed: int) -> KernelHead:
@@ -168,9 +167,9 @@ def _fit_head(rows: Rows, classes: int, landmarks: int, penalty: float, seed: in
         if count := min(int(weights.count_nonzero()), _CALIBRATION_ROWS // FOLDS):
             others, drawn = copy.copy(solver), torch.multinomial(weights, count, replacement=True, generator=generator)
             others.normal, others.moments = normal.add_(solver.normal), moments.add_(solver.moments)
-            scores.append(_solved(others).scores(placed[drawn]).clamp_(min=0))
+            scores.append(others.head().scores(placed[drawn]).clamp_(min=0))
             truth.append(codes[drawn])
-    head = _solved(solver)
+    head = solver.head()
     if not scores:
         return head
     return replace(head, calibration=head.calibration.fitted(torch.cat(scores), torch.cat(truth), _FLOORS))

@@ -78,7 +78,8 @@ class Network(nn.Module):
         if pyramid.radii[:LEVELS] != self.architecture.radii:
             raise ValueError(f"the network needs a pyramid with radii {self.architecture.radii}, got {pyramid.radii}")
         values = self.stem(features, pyramid.around(0)).relu_()
-        blocks, skips = iter(self.blocks), {}
+        blocks = iter(self.blocks)
+        skips: dict[int, Tensor] = {}
         for number in range(1, len(self.architecture.stages) + 1):
             for index, (operator, block) in enumerate(zip(self._stage(number), blocks, strict=False)):
                 if index == 0 and number in SKIP_FROM:

@@ -146,7 +146,12 @@ class SceneSegmenter(NetworkModel, SceneModel):
         inputs = start.inputs_ if start else self._inputs(scenes, radii)
         validate = None if validation is None else _validator(validation, inputs)
         batches = SceneBatches(scenes, inputs, radii, *groups, device=device, steps=self.steps, seed=self.random_state)
-        learnt = {"inputs_": inputs, "classes_": batches.classes, "class_names_": scenes.class_names}
+        learnt = {
+            "inputs_": inputs,
+            "classes_": batches.classes,
+            "class_names_": scenes.class_names,
+            "class_ids_": scenes.class_ids,
+        }
         return Course(learnt, batches, batches.checksum, validate)
 
     def _inputs(self, scenes: Scenes, radii: Sequence[float]) -> Inputs:
@@ -191,10 +196,10 @@ class SceneSegmenter(NetworkModel, SceneModel):
         return int(640 + 16 * widest + 16 * len(self.classes_))
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"class_names": self.class_names_}
+        return super()._state() | {"class_names": self.class_names_, "class_ids": self.class_ids_}
 
     def _restore(self, state: dict[str, Any], rebuild: Callable[[dict[str, Any]], Any]) -> Self:
-        self.class_names_ = state["class_names"]
+        self.class_names_, self.class_ids_ = state["class_names"], state["class_ids"]
         return super()._restore(state, rebuild)
 
 

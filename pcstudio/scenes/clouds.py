@@ -21,6 +21,7 @@ class Scenes:
 
     def __init__(self, clouds: Any, labels: Any = None) -> None:
         self.class_names: list[str] | None = getattr(clouds, "class_names", None) if labels is None else None
+        self.class_ids: np.ndarray | None = getattr(clouds, "class_ids", None) if labels is None else None
         self._ids = getattr(clouds, "ids", None)
         clouds = _indexable(clouds)
         self.single = isinstance(clouds, Cloud) or _is_one_array(clouds)

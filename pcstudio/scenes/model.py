@@ -17,7 +17,7 @@ from pcstudio.scenes.tiling import CellModel, over_scene, tile_size
 
 
 class SceneModel(Estimator):
-    """A subclass sets `inputs_`, `classes_` and `class_names_` as it fits, and gives `_scores` and `_reach`.
+    """A subclass sets `inputs_`, `classes_` and the classes' names and ids as it fits, and gives `_scores` and `_reach`.
 
     One cloud gives one array, and a sequence a list; every point gets a row, in input order. A scene of over
     `tile_points` points is worked through in overlapping tiles; by default, one that would need over 1.5 GB.
@@ -26,6 +26,7 @@ class SceneModel(Estimator):
     inputs_: Inputs
     classes_: np.ndarray
     class_names_: list[str] | None
+    class_ids_: np.ndarray | None  # the number that each label has in the training files
 
     def predict(self, clouds: Any, *, tile_points: int | None = None) -> Any:
         """Each point's label."""

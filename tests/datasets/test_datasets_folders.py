@@ -150,3 +150,13 @@ def test_unusable_folders_say_why(tmp_path):
     cut.write_bytes(cut.read_bytes()[:-24])
     with pytest.raises(ValueError, match=r"b\.ply"):
         load(tmp_path)
+
+
+def test_kittis_unlabelled_is_no_class_and_a_model_keeps_the_files_numbers(tmp_path):
+    for name in "abc":
+        np.random.default_rng(ord(name)).random((60, 4), np.float32).tofile(tmp_path / f"{name}.bin")
+        np.resize(np.uint32([0, 10, 40]), 60).tofile(tmp_path / f"{name}.label")
+    train, _ = load(tmp_path, class_names={10: "car", 40: "road"})
+    assert train[0].labels[:3].tolist() == [-1, 0, 1]
+    pcs.npnet.SceneSegmenter(landmarks=8).fit(train).save(tmp_path / "model")
+    assert pcs.load(tmp_path / "model").class_ids_.tolist() == [10, 40]
