@@ -17,7 +17,7 @@ from pcstudio.scenes.tiling import CellModel, over_scene, tile_size
 
 
 class SceneModel(Estimator):
-    """A subclass sets `inputs_`, `classes_` and the classes' names and ids as it fits, and gives `_scores` and `_reach`.
+    """A subclass sets the attributes below as it fits, and gives `_scores` and `_reach`.
 
     One cloud gives one array, and a sequence a list; every point gets a row, in input order. A scene of over
     `tile_points` points is worked through in overlapping tiles; by default, one that would need over 1.5 GB.
