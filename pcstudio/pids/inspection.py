@@ -17,7 +17,6 @@ from pcstudio.pids.layers import KPConv, PointInteraction
 from pcstudio.pids.segmenter import SceneSegmenter
 from pcstudio.pids.training import seeded
 from pcstudio.scenes.clouds import Scenes
-from pcstudio.scenes.inputs import Inputs
 from pcstudio.scenes.pyramid import Pyramid
 
 if TYPE_CHECKING:
@@ -170,8 +169,8 @@ class Inspector:
         scenes, network = Scenes(cloud), model.network_
         if len(scenes) != 1:
             raise ValueError(f"expected one cloud, got {len(scenes)}; pick one, as in scenes[0]")
-        cell = None if rescale else model.inputs_.cell
-        self.inputs = Inputs.fit(scenes, _CPU, features=(), cell=cell, limits=model.inputs_.limits)
+        grid: dict[str, Any] = {"cell": None if rescale else model.inputs_.cell, "limits": model.inputs_.limits}
+        self.inputs = SceneSegmenter(features=(), **grid)._inputs(scenes, network.architecture.radii)
         self.cloud = scenes.cloud(0)
         self._points = self.inputs.tensors(self.cloud, scenes.name(0), _CPU)[0]
         self._radii, self._scale = network.architecture.radii, self.inputs.cell / network.cell

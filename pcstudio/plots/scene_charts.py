@@ -17,7 +17,8 @@ _PERCENT = {"tickformat": ".0%", "range": [0, 1.03]}
 
 def loss_chart(history: "pd.DataFrame | None", steps: int) -> dict[str, Any]:
     traces = [] if history is None else [_curve(history, "loss", "loss", color=_COLORS[TRAINED])]
-    layout = {"title": {"text": "Training loss"}, "xaxis": _steps(history, steps), "yaxis": {"rangemode": "tozero"}}
+    losses = {"rangemode": "tozero" if traces else "nonnegative"}
+    layout = {"title": {"text": "Training loss"}, "xaxis": _steps(history, steps), "yaxis": losses}
     return {"data": traces, "layout": layout}
 
 

@@ -245,5 +245,5 @@ def _scope(holdout: "Holdout") -> str:
         split = "Fitted to four fifths of the one training scene and validated on the rest."
     return (
         f"{split} Test scores are over {len(holdout.test)} of {holdout.test_count:,} scenes. "
-        "In the lower row, orange marks an error or a difference, whatever the class."
+        "In the lower row, orange marks an error or a difference."
     )

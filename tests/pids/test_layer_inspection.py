@@ -108,6 +108,11 @@ def test_units_and_map_coordinates_do_not_matter_when_rescaled(model, street):
     np.testing.assert_allclose(*slopes, atol=0.005)
 
 
+def test_rescaling_picks_the_grid_that_training_would(model, street):
+    fitted = pcs.pids.SceneSegmenter(width=0.25, steps=1, batch_points=500).fit(street)
+    assert Inspector(model, street, rescale=True).inputs.cell == fitted.inputs_.cell != model.inputs_.cell
+
+
 def test_bad_input_names_its_cause(model, street, inspector):
     for call, words in [
         (lambda: Inspector(pcs.npnet.SceneSegmenter(), street), "must be a fitted pids.SceneSegmenter"),
