@@ -7,6 +7,7 @@ independent yardstick. Each baseline gets its best of several batch sizes, and e
 """
 
 import argparse
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +37,7 @@ def seconds_per_shape(work: Work, shapes: Tensor, runs: int = 4) -> float:
     return best_seconds(lambda: work(shapes), runs) / len(shapes)
 
 
-def compare(name: str, work: Work, yardstick: Work | None, shapes: Tensor) -> float:
+def compare(name: str, work: Work, yardstick: Work | None, shapes: Tensor) -> None:
     def reference(batch: Tensor) -> None:
         with pcs.backend("reference"):
             work(batch)
@@ -48,7 +49,16 @@ def compare(name: str, work: Work, yardstick: Work | None, shapes: Tensor) -> fl
             theirs = min(seconds_per_shape(baseline, shapes[:count], 2) for count in BASELINE_BATCHES)
             line += f"   {label} {theirs * 1e3:8.2f} ms {theirs / ours:6.1f}×"
     print(line, flush=True)
-    return ours
+
+
+def scaling(shapes: Tensor, threads: int) -> float:
+    """The median over alternating pairs of runs, since a shared processor's speed drifts."""
+
+    def on(count: int) -> float:
+        torch.set_num_threads(count)
+        return seconds_per_shape(ShapeEncoder().encode, shapes, 1)
+
+    return statistics.median(on(1) / on(threads) for _ in range(15))
 
 
 def main(quick: bool) -> None:
@@ -60,28 +70,27 @@ def main(quick: bool) -> None:
     usual = pool[:, :1024].contiguous()
     segmenter = PartSegmenter().fit(data.points[:8, :1024], data.parts[:8, :1024], [0] * 8)
 
-    def compare_shapes(name: str, points: int = 1024, **options: Any) -> float:
+    def compare_shapes(name: str, points: int = 1024, **options: Any) -> None:
         theirs = yardstick and (lambda batch: yardstick.describe(batch, **options))
-        return compare(name, ShapeEncoder(points=points, **options).encode, theirs, pool[:, :points].contiguous())
+        compare(name, ShapeEncoder(points=points, **options).encode, theirs, pool[:, :points].contiguous())
 
     def point_descriptors(batch: Tensor) -> object:
         if ON_GPU:  # left on the device, as the baselines' are
             return sum(1 for _ in PointEncoder().pieces(Shapes(batch), range(len(batch))))
         return PointEncoder().transform(batch)
 
-    times = []
     for count in [threads] if ON_GPU else sorted({1, threads}):
         torch.set_num_threads(count)
         print(f"\n{count} CPU threads")
-        times.append(compare_shapes("shape descriptors"))
+        compare_shapes("shape descriptors")
         print(f"{'one shape alone':<28}{seconds_per_shape(ShapeEncoder().transform, usual[:1], 50) * 1e3:9.3f} ms")
         theirs = yardstick and yardstick.describe_points
         compare("point descriptors", point_descriptors, theirs, usual[: BATCH // 4])
         compare("part labels, with the head", segmenter.predict, theirs, usual[: BATCH // 4])
     for options in [] if quick else OTHER_SETTINGS:
         compare_shapes(", ".join(f"{name}={value}" for name, value in options.items()), **options)
-    if len(times) > 1:
-        print(f"\nShape descriptors are {times[0] / times[1]:.2f}× as fast on {threads} threads as on one.")
+    if threads > 1 and not ON_GPU:
+        print(f"\nShape descriptors are {scaling(usual, threads):.2f}× as fast on {threads} threads as on one.")
 
 
 if __name__ == "__main__":
