@@ -51,6 +51,22 @@ ESTIMATE = """async (input, share) => {
     }
     return performance.now() - start;
 }"""
+SCAN = """
+import ipywidgets, numpy as np
+scan = pcs.datasets.load("streets", train_scenes=1, test_scenes=1, points=120_000)[0][0].points
+viewer, period = pcs.show(scan, color=scan[:, 2]), ipywidgets.IntSlider(1, 1, 99)
+period.observe(lambda change: viewer.update(color=np.cos(scan[:, 0] / change.new)), "value")
+ipywidgets.VBox([period, viewer])
+"""
+# From a key press on the slider to changed pixels.
+RECOLOUR = """async (output) => {
+    const canvas = output.querySelector("canvas");
+    const row = () => canvas.getContext("2d").getImageData(0, canvas.height / 2, canvas.width, 1).data.join();
+    const [before, start] = [row(), performance.now()];
+    output.querySelector(".noUi-handle").dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
+    while (row() === before && performance.now() - start < 5000) await new Promise((done) => setTimeout(done, 4));
+    return performance.now() - start;
+}"""
 SLIDERS = {
     "EncodingExplorer(train)": ["Bandwidth σ₀", "Fixed λ", "Width d", "Scale", "Stage"],
     "BankExplorer(train, test)": ["Temperature γ", "Test shape"],
@@ -83,6 +99,14 @@ def test_first_estimate(lab):
             lab.page.wait_for_timeout(700)
             times.append(lab.page.get_by_label(label, exact=True).evaluate(ESTIMATE, share))
         print(f"  {label}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+
+
+def test_recolouring(lab):
+    output, times = lab.run(SCAN), []
+    for _ in range(8):
+        lab.page.wait_for_timeout(1000)
+        times.append(output.evaluate(RECOLOUR))
+    print(f"\nRecolouring {lab.value('len(scan)'):,} points: median {statistics.median(times):.0f} ms")
 
 
 if __name__ == "__main__":
