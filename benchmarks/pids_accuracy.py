@@ -1,10 +1,12 @@
 """Scores of trained PIDS models on real data, as listed in docs/results.md. Each takes minutes on a CPU.
 
-python benchmarks/pids_accuracy.py FOLDER [kitti] [rooms] [shapes]
+python benchmarks/pids_accuracy.py FOLDER [kitti] [rooms] [shapes] [step]
 
 FOLDER holds semantickitti/, s3dis_rooms.npz and modelnet10.npz; docs/datasets.md gives their layout.
 """
 
+import cProfile
+import pstats
 import sys
 import time
 from collections.abc import Callable
@@ -53,7 +55,21 @@ def shapes(folder: Path) -> None:
         print(f"  votes={votes}: accuracy {model.set_params(votes=votes).score(test.points, test.labels):.1%}")
 
 
-SECTIONS: dict[str, Callable[[Path], None]] = {section.__name__: section for section in (kitti, rooms, shapes)}
+def step(folder: Path) -> None:
+    """Where a default step's time goes, once the scenes are read."""
+    train, profile = pcs.datasets.load(folder / "semantickitti")[0], cProfile.Profile(time.process_time)
+    model = SceneSegmenter(steps=40, report_every=20)
+    model.fit(train, callback=lambda so_far: profile.enable() if len(so_far.history_) == 1 else profile.disable())
+    found = pstats.Stats(profile).stats.items()  # type: ignore[attr-defined]
+    spent = {(Path(file).stem, function): times[3] / 20 for (file, _, function), times in found}
+    batch, update = spent["scene_batches", "__call__"], spent["training", "step"]
+    pyramid = spent["pyramid", "build"] + spent["pyramid", "pooled"]
+    parts = {"sampling": batch - pyramid, "pyramid": pyramid, "optimiser": spent["optimizers", "step"]}
+    shares = ", ".join(f"{name} {seconds / (batch + update):.1%}" for name, seconds in parts.items())
+    print(f"a step: {1000 * (batch + update):.0f} ms of CPU time; {shares}")
+
+
+SECTIONS: dict[str, Callable[[Path], None]] = {section.__name__: section for section in (kitti, rooms, shapes, step)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(SECTIONS):

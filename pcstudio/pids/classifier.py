@@ -180,7 +180,8 @@ class ShapeClassifier(ClassifierMixin, NetworkModel):
             first = (step * processes.count() + processes.rank()) * size
             rows = [order(place // len(units))[place % len(units)] for place in range(first, first + size)]
             targets = torch.from_numpy(codes[rows, None] == np.arange(len(classes))).to(device, torch.float32)
-            return Batch(*inputs.tensors([augment(units[row], random) for row in rows], radii, device), targets)
+            features, pyramid = inputs.tensors([augment(units[row], random) for row in rows], radii, device)
+            return Batch(features, pyramid, targets)
 
         return Course({"inputs_": inputs, "classes_": classes}, batch, checksum(classes, codes, *units), validate)
 

@@ -100,11 +100,12 @@ class NetworkModel(Estimator):
         network = self._new_network(course.learnt["inputs_"], len(course.learnt["classes_"]), seed)
         if start is not None:
             self._inherit(network, start, course.learnt)
-        trainer, history = Trainer(network.to(device), recipe, seed), []
+        trainer = Trainer(network.to(device), recipe, seed)
+        history: list[dict[str, float]] = []
         file = None if checkpoint is None else self._checkpoint(checkpoint, course, start)
 
         def publish() -> None:
-            vars(self).update(course.learnt, network_=copy.deepcopy(trainer.averaged), _history=history)
+            self.__dict__.update(course.learnt, network_=copy.deepcopy(trainer.averaged), _history=history)
 
         if record := file and file.read():
             trainer.restore(record["trainer"])
@@ -127,7 +128,8 @@ class NetworkModel(Estimator):
                 first = processes.rank() == 0
                 if file and first:
                     file.write(self._record(), trainer.state())
-                stop = first and callback is not None and callback(self) is True
+                answer = callback(self) if first and callback is not None else None
+                stop = answer is True or answer is np.True_
                 if processes.from_first(torch.tensor(int(stop), device=device)):
                     break
         return self
@@ -198,7 +200,9 @@ class NetworkModel(Estimator):
             )
 
     def _placed(self, device: torch.device) -> Network:
-        return self.network_.to(device).eval()
+        if self.network_.training or self.network_.stem.weight.device != device:  # the walk takes milliseconds
+            self.network_.to(device).eval()
+        return self.network_
 
     def _headless(self) -> Self:
         """A copy whose network answers with what its head would be given."""

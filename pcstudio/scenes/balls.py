@@ -99,7 +99,8 @@ class Balls:
             if index not in self._held:
                 self._held[index] = _Scene(self._read(index), self._cell)
             scene = self._held[index]
-            yield scene, scene.tree.data[random.integers(*np.searchsorted(scene.labels, np.int32([label, label + 1])))]
+            first, end = np.searchsorted(scene.labels, np.array([label, label + 1], scene.labels.dtype))
+            yield scene, scene.tree.data[random.integers(first, end)]
 
     def _usual_size(self, radius: float, random: np.random.Generator) -> int:
         trials = self._centres(0, _TRIAL_BALLS, random)
