@@ -66,18 +66,12 @@ class SceneBatches:
 def survey(scenes: Scenes, inputs: Inputs) -> tuple[np.ndarray, int]:
     """Each scene's size, and a checksum of all. A bad scene is refused now, not hours into the run."""
     sizes, total = np.zeros(len(scenes), np.int64), 0
-    fields = {name: width for name, width in zip(inputs.names, inputs.widths, strict=True) if name != "height"}
+    fields = [name for name in inputs.names if name != "height"]
     with progress("Checking scenes", len(scenes)) as advance:
         for index in range(len(scenes)):
             cloud, labels = scenes.labelled(index)
-            values = [cloud.points, *(cloud.fields.get(name, np.empty(0)) for name in fields)]
-            sound = [array.size for array in values[1:]] == [len(cloud) * width for width in fields.values()]
-            if not (sound and all(map(_finite, values))):
-                inputs.tensors(cloud, scenes.name(index), torch.device("cpu"))  # slower, and names the cause
+            inputs.tensors(cloud, scenes.name(index), torch.device("cpu"))
+            values = [cloud.points, *(cloud.fields[name] for name in fields)]
             sizes[index], total = len(cloud), checksum(labels.astype(np.int64), *values, start=total)
             advance(1)
     return sizes, total
-
-
-def _finite(values: np.ndarray) -> bool:
-    return values.dtype.kind in "fiub" and bool(np.isfinite(values).all())

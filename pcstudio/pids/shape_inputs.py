@@ -61,7 +61,7 @@ class ShapeInputs:
             checks.one_of("each of features", name, _COLUMNS)
         some = [torch.from_numpy(shape) for shape in shapes[:: math.ceil(len(shapes) / _SHAPES_MEASURED)]]
         if cell is None:
-            cell = float(f"{np.median([size for size in map(spacing.suited_cell, some) if size > 0] or 1):.2g}")
+            cell = min(max(spacing.common_cell(some), 1e-4), 2)
         cell = checks.number("cell, a share of a shape's radius,", cell, 1e-4, 2)
         if limits is None:
             limits = spacing.suited_limits(some, cell, LEVELS, radii)

@@ -22,6 +22,7 @@ class Scenes:
     def __init__(self, clouds: Any, labels: Any = None) -> None:
         self.class_names: list[str] | None = getattr(clouds, "class_names", None) if labels is None else None
         self.class_ids: np.ndarray | None = getattr(clouds, "class_ids", None) if labels is None else None
+        self._renumbering: np.ndarray | None = None
         self._ids = getattr(clouds, "ids", None)
         clouds = _indexable(clouds)
         self.single = isinstance(clouds, Cloud) or _is_one_array(clouds)
@@ -36,6 +37,21 @@ class Scenes:
             raise ValueError(f"{_EXPECTED}, got no clouds")
         if self._labels is not None and len(self._labels) != len(self):
             raise ValueError(f"expected one array of labels for each of {len(self)} clouds, got {len(self._labels)}")
+
+    def numbered_as(self, names: list[str] | None, ids: np.ndarray | None) -> "Scenes":
+        """With a data set's labels turned into those of another: by name, or else by the numbers in the files.
+
+        Classes that the other lacks come after its own.
+        """
+        if names is None or ids is None or self.class_names is None or self.class_ids is None:
+            return self
+        sides = [(names, ids.tolist()), (self.class_names, self.class_ids.tolist())]
+        named = all(words != [str(number) for number in numbers] for words, numbers in sides)
+        known, own = ([word.casefold() for word in words] if named else numbers for words, numbers in sides)
+        if own != known:
+            keys: list[Any] = list(dict.fromkeys([*known, *own]))
+            self._renumbering = np.array([*map(keys.index, own), -1])
+        return self
 
     def __len__(self) -> int:
         return len(self._clouds)
@@ -53,6 +69,8 @@ class Scenes:
             cloud = item if isinstance(item, Cloud) else Cloud(item)
             if self._labels is not None:
                 cloud = Cloud(cloud.points, whole_numbers(self._labels[index], "labels"), fields=cloud.fields)
+            if self._renumbering is not None and cloud.labels is not None:
+                cloud = Cloud(cloud.points, self._renumbering[cloud.labels], fields=cloud.fields)
         except ValueError as error:
             raise ValueError(f"{self.name(index)}: {error}") from None
         if not len(cloud):

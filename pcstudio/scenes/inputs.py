@@ -20,6 +20,7 @@ _AUTOMATIC = ("colors", "intensity")
 _SCENES_MEASURED = 8
 _ROWS_MEASURED = 16384  # of each
 _LARGEST = 12.0  # standard deviations, so that an outlier cannot swamp its neighbours
+_FLATTEST = 0.02  # of the spread in training; intensity to 1 after intensity to 255 has 0.004
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,8 @@ class Inputs:
         """
         picked = np.unique(np.linspace(0, len(scenes) - 1, _SCENES_MEASURED).round().astype(int)).tolist()
         if cell is None:
-            found = [
-                spacing.suited_cell(frame.centred(_points(scenes.cloud(index), scenes.name(index), device), 0))
-                for index in picked
-            ]
-            cell = float(f"{np.median([size for size in found if size > 0] or 1):.2g}")
+            clouds = (frame.centred(_points(scenes.cloud(index), scenes.name(index), device), 0) for index in picked)
+            cell = spacing.common_cell(clouds)
         cell = checks.number("cell", cell, 1e-12)
         names = _chosen(features, scenes, picked)
 
@@ -95,7 +93,9 @@ class Inputs:
         features.sub_(mean).div_(spread).clamp_(-_LARGEST, _LARGEST)
         for field in self.names:
             own = features[:: 1 + len(points) // _ROWS_MEASURED, self.columns(field)]
-            if field not in ("height", "colors") and (own.abs() == _LARGEST).float().mean() > 0.5:
+            too_large = field not in ("height", "colors") and (own.abs() == _LARGEST).float().mean() > 0.5
+            too_small = field == "intensity" and len(own) >= spacing.FEWEST_TO_JUDGE and 0 < own.std() < _FLATTEST
+            if too_large or (too_small and own.mean() < -0.5):
                 first = self.columns(field).start - 1
                 raise ValueError(
                     f"field {field!r} of {name} is on another scale than in training: it lies around "
@@ -120,7 +120,7 @@ def _chosen(features: Features, scenes: Scenes, picked: list[int]) -> tuple[str,
     names = [features] if isinstance(features, str) else [] if features is None else features
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
         raise ValueError(f'features must be "auto" or a list of names, such as ["height", "colors"], got {features!r}')
-    return tuple(dict.fromkeys(names))
+    return tuple(name for name in dict.fromkeys(names) if name != "xyz")  # always read
 
 
 def _points(cloud: Cloud, name: str, device: torch.device) -> Tensor:

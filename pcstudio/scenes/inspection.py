@@ -33,6 +33,7 @@ class Holdout:
 
     def __init__(self, train: Any, test: Any, most: int = 4) -> None:
         most, known, unseen = checks.whole("scored", most), _scenes(train), _scenes(test)
+        unseen = unseen.numbered_as(known.class_names, known.class_ids)
         kept = len(known) - max(1, round(_HELD_OUT * len(known)))
         self.fit: Any
         if kept:

@@ -45,9 +45,16 @@ class SceneModel(Estimator):
 
     def evaluate(self, clouds: Any, labels: Any = None, *, tile_points: int | None = None) -> metrics.SceneScores:
         """Per-class IoU, mIoU, mean accuracy and overall accuracy over all labelled points of all the clouds."""
-        scenes, tally = Scenes(clouds, labels), metrics.SceneTally()
+        self._require_fitted("inputs_")
+        scenes, tally = Scenes(clouds, labels).numbered_as(self.class_names_, self.class_ids_), metrics.SceneTally()
         for index in self._each(scenes):
             cloud, truth = scenes.labelled(index)
+            ids = self.class_ids_
+            if ids is not None and scenes.class_ids is None and np.isin(ids[ids >= len(ids)], truth).any():
+                raise ValueError(
+                    f"{scenes.name(index)} has labels as the files number them, but the model's count from 0: load it "
+                    "with pcs.datasets.load, or compare its labels with model.class_ids_[model.predict(cloud)]"
+                )
             tally.add(truth, self._labels(cloud, scenes.name(index), tile_points))
         return tally.scores()
 

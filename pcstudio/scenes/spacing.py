@@ -1,7 +1,8 @@
 """The cell size and the neighbour limits that suit a set of scenes, whatever their units and density."""
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ _NEIGHBORS = 16
 _QUERIES = 4096
 _MOST_CELLS_ACROSS = 100
 _MOST_NEIGHBORS = 64
-_FEWEST_TO_JUDGE, _OTHER_UNITS = 1000, 80  # points; and a ratio of cells that no change of sensor explains
+FEWEST_TO_JUDGE, _OTHER_UNITS = 1000, 50  # points; and a ratio of cells that no change of sensor explains
 
 
 def suited_cell(points: Tensor) -> float:
@@ -35,12 +36,19 @@ def suited_cell(points: Tensor) -> float:
     return max(spacing, (high - low).min().item() / _MOST_CELLS_ACROSS)
 
 
+def common_cell(clouds: Iterable[Tensor]) -> float:
+    """The median `suited_cell` to two digits. A stray handful of points among real clouds has no say."""
+    found = [(len(points), cell) for points in clouds if (cell := suited_cell(points)) > 0] or [(1, 1.0)]
+    enough = min(FEWEST_TO_JUDGE, max(size for size, _ in found) / 2)
+    return float(f"{statistics.median(cell for size, cell in found if size >= enough):.2g}")
+
+
 def check_units(points: Tensor, columns: int, cell: float, name: str) -> None:
     """Refuse a scene whose points would each be alone in the pyramid, or all in one cell.
 
     Only a scene whose count of upright `columns` is extreme is measured, so the usual case costs nothing.
     """
-    if len(points) < _FEWEST_TO_JUDGE or 4 < columns < len(points) / 2:
+    if len(points) < FEWEST_TO_JUDGE or 4 < columns < len(points) / 2:
         return
     suited = suited_cell(points)
     if suited and not 1 / _OTHER_UNITS < suited / cell < _OTHER_UNITS:

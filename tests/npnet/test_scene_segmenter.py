@@ -223,6 +223,43 @@ def test_real_scans_are_learnt(shared):
     assert scores.accuracy > 0.65
 
 
+def test_a_stray_tiny_cloud_does_not_set_the_cell():
+    alone = SceneSegmenter(landmarks=8).fit([STREET])
+    assert (
+        SceneSegmenter(landmarks=8).fit([STREET, placed(STREET, STREET.points, slice(0, None, 1300))]).cell_
+        == alone.cell_
+    )
+
+
+def test_scores_follow_the_classes_however_a_set_numbers_them():
+    def as_set(cloud, ids, names=None):
+        return pcs.datasets.SceneSet([lambda: cloud], names or [str(i) for i in ids], ids=["a"], class_ids=ids)
+
+    ids = 10 * np.arange(1, len(TRAIN.class_names) + 1)
+    backwards = pcs.Cloud(STREET.points, len(ids) - 1 - STREET.labels, fields=STREET.fields)
+    model = SceneSegmenter(features=["xyz", "height"], landmarks=32).fit(as_set(TRAIN[0], ids, TRAIN.class_names))
+    expected = pytest.approx(model.score(STREET))
+    assert model.score(as_set(backwards, ids[::-1])) == expected
+    assert model.score(as_set(backwards, ids, TRAIN.class_names[::-1])) == expected
+    with pytest.raises(ValueError, match="as the files number them"):
+        model.score(pcs.Cloud(STREET.points, ids[STREET.labels]))
+
+
+def test_intensity_on_a_smaller_scale_is_refused_too():
+    model = SceneSegmenter(landmarks=8).fit(
+        pcs.Cloud(STREET.points, STREET.labels, fields={"intensity": 255 * STREET.fields["intensity"]})
+    )
+    with pytest.raises(ValueError, match="on another scale"):
+        model.predict(STREET)
+
+
+def test_a_network_stops_on_a_numpy_answer_and_refuses_centimetres():
+    network = pcs.pids.SceneSegmenter(width=0.25, steps=3, report_every=1).fit(STREET, callback=lambda _: np.True_)
+    assert len(network.history_) == 1
+    with pytest.raises(ValueError, match="other units"):
+        network.predict(placed(STREET, STREET.points * 100))
+
+
 if __name__ == "__main__":
     FIXTURE.parent.mkdir(parents=True)  # released fixtures are never written again
     small, query = SceneSegmenter(landmarks=16).fit(TRAIN[:2]), placed(STREET, STREET.points, slice(200))
