@@ -17,7 +17,7 @@ test: $(VENV)/test.stamp $(VENV)/kernels.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest tests
-	env -u PCSTUDIO_DATASET $(BIN)/pytest --nbval-lax --nbval-current-env notebooks
+	env -u PCSTUDIO_DATASET TQDM_DISABLE=1 $(BIN)/pytest --nbval-lax --nbval-current-env notebooks
 
 benchmark: $(VENV)/lab.stamp $(VENV)/kernels.stamp
 	$(BIN)/python benchmarks/speed.py

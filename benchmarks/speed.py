@@ -17,7 +17,7 @@ from torch import Tensor
 
 import pcstudio as pcs
 from pcstudio.npnet import PartSegmenter, PointEncoder, ShapeEncoder
-from pcstudio.npnet.shapes import Shapes
+from pcstudio.shapes.inputs import Shapes
 
 BATCH = 4096 if ON_GPU else 128
 BASELINE_BATCHES = (32, 128) if ON_GPU else (1, 3)

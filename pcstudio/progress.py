@@ -1,5 +1,6 @@
 """Progress of long work: a bar by default, or a caller's own listener, which may also cancel."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,7 +28,8 @@ def progress(task: str, total: int) -> Iterator[Callable[[int], object]]:
     if listener is None:
         from tqdm.auto import tqdm
 
-        with tqdm(desc=task, total=total, delay=_QUIET_SECONDS, leave=False, disable=None) as bar:
+        disable = bool(os.environ.get("TQDM_DISABLE")) or None  # None: only where no one is watching
+        with tqdm(desc=task, total=total, delay=_QUIET_SECONDS, leave=False, disable=disable) as bar:
             yield bar.update
         return
 

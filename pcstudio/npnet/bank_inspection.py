@@ -11,11 +11,11 @@ from torch import Tensor
 from pcstudio import checks
 from pcstudio.npnet.bank_head import BankHead, leaving_out, weights
 from pcstudio.npnet.classifier import ShapeClassifier
-from pcstudio.npnet.labels import check_same_kind
 from pcstudio.npnet.shape_encoder import ShapeEncoder
 from pcstudio.npnet.space import nearest, pieces, squared_distances
 from pcstudio.npnet.sweep_data import Examples
 from pcstudio.progress import progress
+from pcstudio.shapes.labels import check_same_kind
 
 _STEPS_IN_A_DECADE = (1, 1.4, 2, 3, 4, 5, 7)
 _BELOW, _ABOVE = 500, 30  # how far the prepared values of γ reach from the chosen one

@@ -10,15 +10,16 @@ from sklearn.base import ClassifierMixin, TransformerMixin
 from torch import Tensor
 
 from pcstudio import checks, devices
+from pcstudio.layouts import as_tensor, check_finite
 from pcstudio.npnet import approximate, bank, records
 from pcstudio.npnet.bank import HEADS, Bank, Head
 from pcstudio.npnet.bank_head import BankHead, weights
-from pcstudio.npnet.labels import check_same_kind, one_per_shape
 from pcstudio.npnet.model import EncoderModel
 from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.npnet.space import nearest
-from pcstudio.ops import Neighbors, as_tensor, check_finite
+from pcstudio.ops import Neighbors
+from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.labels import check_same_kind, one_per_shape
 
 _QUERIES_AT_ONCE = 4096
 

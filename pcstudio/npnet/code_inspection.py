@@ -16,8 +16,8 @@ from pcstudio.kernels.stage_cpu import STD_FLOOR
 from pcstudio.npnet.codes import CODES
 from pcstudio.npnet.levels import Skeleton
 from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.npnet.sweep_data import Examples
+from pcstudio.shapes.inputs import Shapes
 
 _POINTS = 1024
 _MOST_BELLS = 12

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from pcstudio import checks
 from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.shapes import Shapes
+from pcstudio.shapes.inputs import Shapes
 
 
 def corrupt(shapes: Any, kind: str, level: float, *, points: int = 1024, random_state: int = 0) -> list[np.ndarray]:

@@ -11,9 +11,9 @@ from pcstudio import checks, devices
 from pcstudio.estimator import Estimator
 from pcstudio.npnet.codes import CodeFunction, position_code
 from pcstudio.npnet.levels import Skeleton
-from pcstudio.npnet.sampling import resampled
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.ops import AnyCode
+from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.sampling import resampled
 
 MOST_POINTS = 1 << 18
 MOST_CHANNELS = 1 << 16

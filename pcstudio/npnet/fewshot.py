@@ -13,10 +13,10 @@ from pcstudio import checks, metrics
 from pcstudio.cloud import Cloud
 from pcstudio.npnet.bank import HEADS
 from pcstudio.npnet.classifier import ShapeClassifier
-from pcstudio.npnet.labels import check_same_kind
 from pcstudio.npnet.shape_encoder import ShapeEncoder
 from pcstudio.npnet.sweep_data import Examples
 from pcstudio.progress import progress
+from pcstudio.shapes.labels import check_same_kind
 
 if TYPE_CHECKING:
     import pandas as pd

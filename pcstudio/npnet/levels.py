@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pcstudio.kernels.reference import take
-from pcstudio.npnet.sampling import Frame, canonical_order, snapped
 from pcstudio.ops import AnyCode, unchecked
+from pcstudio.shapes.sampling import Frame, canonical_order, snapped
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pcstudio.npnet.bank_head import BankHead
 from pcstudio.npnet.cues import CUE_SHARES
 from pcstudio.npnet.kernel_head import KernelHead, LandmarkFit, spread_over_classes
 from pcstudio.npnet.point_encoder import PointEncoder
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.npnet.space import Space
+from pcstudio.shapes.inputs import Shapes
 
 # Principal components that the kernel head keeps. More did no better on held-out cars, and cost more.
 _COMPONENTS = 64

@@ -12,10 +12,10 @@ from pcstudio import checks, metrics
 from pcstudio.cloud import Cloud
 from pcstudio.npnet import part_labels
 from pcstudio.npnet.bank import HEADS
-from pcstudio.npnet.labels import check_same_kind, one_per_shape
 from pcstudio.npnet.segmenter import PartSegmenter
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.npnet.sweep_data import take
+from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.labels import check_same_kind, one_per_shape
 
 QUICK_LANDMARKS = 256
 QUICK_CATEGORIES = 3

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pcstudio.cloud import Cloud, whole_numbers
-from pcstudio.npnet.shapes import Shapes
+from pcstudio.shapes.inputs import Shapes
 
 
 def one_per_point(shapes: Shapes, parts: Any) -> list[np.ndarray]:

@@ -13,10 +13,10 @@ from pcstudio.npnet.codes import CodeFunction
 from pcstudio.npnet.cues import point_cues
 from pcstudio.npnet.encoder import Encoder
 from pcstudio.npnet.levels import Skeleton
-from pcstudio.npnet.sampling import Frame, snapped
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.ops import unchecked
 from pcstudio.progress import progress
+from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.sampling import Frame, snapped
 
 _FARTHEST = 1e6  # radii
 _POINTS_AT_ONCE = 1 << 14

@@ -13,8 +13,8 @@ from torch import Tensor
 from pcstudio.kernels.reference import squared_length, take
 from pcstudio.npnet.cues import face_tensors, trace
 from pcstudio.npnet.levels import Skeleton
-from pcstudio.npnet.sampling import Frame
 from pcstudio.ops import unchecked
+from pcstudio.shapes.sampling import Frame
 
 _SIGNS = ((1, 1), (1, -1), (-1, 1), (-1, -1))
 _SWEEPS = 4

@@ -11,12 +11,12 @@ from pcstudio import checks, devices, metrics
 from pcstudio.npnet import part_heads, part_labels, records
 from pcstudio.npnet.bank import HEADS, Head
 from pcstudio.npnet.classifier import ShapeClassifier
-from pcstudio.npnet.labels import check_same_kind, one_per_shape
 from pcstudio.npnet.model import EncoderModel
 from pcstudio.npnet.point_encoder import PointEncoder
 from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.progress import progress
+from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.labels import check_same_kind, one_per_shape
 
 # Enough to tell categories apart, at a tenth of the cost of the points' own descriptors.
 _CATEGORY_ENCODER: dict[str, Any] = {"dim": 9, "k": 64, "stages": 3}

@@ -12,9 +12,9 @@ from pcstudio.npnet import pose
 from pcstudio.npnet.codes import CodeFunction
 from pcstudio.npnet.encoder import Encoder
 from pcstudio.npnet.levels import Skeleton
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.ops import unchecked
 from pcstudio.progress import progress
+from pcstudio.shapes.inputs import Shapes
 
 _SCANNED = {"dim": 27, "k": 120, "centred": False}
 

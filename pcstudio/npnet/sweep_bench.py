@@ -12,12 +12,12 @@ from pcstudio import devices
 from pcstudio.cloud import whole_numbers
 from pcstudio.metrics import accuracy_interval, mean_interval
 from pcstudio.npnet.codes import CODES
-from pcstudio.npnet.labels import check_same_kind
 from pcstudio.npnet.sweep_cache import ResultCache
 from pcstudio.npnet.sweep_cost import BATCH, cost
 from pcstudio.npnet.sweep_data import Examples, take
 from pcstudio.npnet.sweep_reuse import Descriptors
 from pcstudio.npnet.sweep_settings import Setting, Task
+from pcstudio.shapes.labels import check_same_kind
 
 Result = dict[str, Any]
 SCORES = ("cv_score", "test_score", "test_low", "test_high", "gamma_used")

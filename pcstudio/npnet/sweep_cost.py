@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from pcstudio import devices
 from pcstudio.npnet.point_encoder import PointEncoder
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.npnet.sweep_steps import steps
+from pcstudio.shapes.inputs import Shapes
 
 BATCH = {"cpu": 8, "cuda": 256}
 _WEIGHED = 2  # shapes; memory grows in step with the batch, so more would show nothing new

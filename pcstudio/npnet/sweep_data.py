@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from pcstudio.cloud import as_array
-from pcstudio.npnet.labels import one_per_shape
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.npnet.sweep_settings import Task
+from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.labels import one_per_shape
 
 
 class Examples:

@@ -10,8 +10,6 @@ from sklearn.base import ClassifierMixin
 from torch import Tensor
 
 from pcstudio import checks, devices
-from pcstudio.npnet.labels import check_same_kind, one_per_shape
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.paths import PathLike
 from pcstudio.pids import presets, processes
 from pcstudio.pids.architecture import Architecture
@@ -21,6 +19,8 @@ from pcstudio.pids.shape_inputs import ShapeInputs, all_unit_shapes, unit_shapes
 from pcstudio.pids.training import Batch
 from pcstudio.progress import progress
 from pcstudio.scenes.augmentation import Augmentation
+from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.labels import check_same_kind, one_per_shape
 
 _BYTES_PER_POINT = 2048
 

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from pcstudio import checks
 from pcstudio.kernels.reference import take
-from pcstudio.npnet.sampling import Frame, canonical_order, resampled
-from pcstudio.npnet.shapes import Shapes
 from pcstudio.pids.architecture import LEVELS
 from pcstudio.progress import progress
 from pcstudio.scenes import spacing
 from pcstudio.scenes.pyramid import Pyramid
+from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.sampling import Frame, canonical_order, resampled
 
 _COLUMNS = {"height": [2], "xyz": [0, 1, 2]}
 _SHAPES_MEASURED = 32
