@@ -59,7 +59,7 @@ def fit_exactly(
     weights = inverse @ targets
     left_out = targets.clone()
     for members in _group_batches(groups, len(rows)):
-        left_out[members] -= torch.linalg.solve(inverse[members[:, :, None], members[:, None]], weights[members])
+        left_out[members] -= _solve_each(inverse[members[:, :, None], members[:, None]], weights[members])
     head = KernelHead(space, rows, bandwidth, weights.float(), _UNCALIBRATED)
     return head.calibrated(left_out, labels, groups), left_out
 
@@ -99,7 +99,7 @@ class LandmarkFit:
                 errors = left_out[members] - (basis @ weights).unflatten(0, members.shape)
                 root = torch.linalg.solve_triangular(factor, basis.T, upper=False).T.unflatten(0, members.shape)
                 identity = torch.eye(members.shape[1], dtype=root.dtype, device=root.device)
-                left_out[members] -= torch.linalg.solve(identity - root @ root.mT, errors)
+                left_out[members] -= _solve_each(identity - root @ root.mT, errors)
                 advance(members.numel())
         head = KernelHead(self.space, self.landmarks, self.bandwidth, weights.float(), _UNCALIBRATED)
         return head.calibrated(left_out, labels, groups), left_out
@@ -153,13 +153,18 @@ def _own_kernel(rows: Tensor) -> tuple[Tensor, float]:
 def _cholesky(matrix: Tensor, ridge: float) -> Tensor:
     """The factor of matrix + ridge·I, which it adds in place. Rounding among near-duplicates can need more."""
     while True:
-        matrix.diagonal().add_(ridge)
+        matrix.diagonal(dim1=-2, dim2=-1).add_(ridge)
         factor, failed = torch.linalg.cholesky_ex(matrix)
-        if not failed:
+        if not failed.any():
             return factor
         if not matrix.isfinite().all():
             raise ValueError("the descriptors are too large to compare; normalize the shapes")
         ridge *= 4
+
+
+def _solve_each(matrices: Tensor, sides: Tensor) -> Tensor:
+    """For a batch of positive definite matrices. torch's batched LU can hang in MKL after `set_num_threads`."""
+    return torch.cholesky_solve(sides, _cholesky(matrices, 1e-12))
 
 
 def _one_hot(labels: Tensor, classes: int) -> Tensor:

@@ -101,6 +101,14 @@ def test_prototypes_cope_with_rare_classes_and_few_groups(head, groups):
     )
 
 
+@pytest.mark.parametrize("landmarks", [300, 4096])
+def test_large_groups_are_left_out_after_the_thread_count_was_set(monkeypatch, landmarks):
+    monkeypatch.setattr("pcstudio.npnet.bank.LANDMARKS", landmarks)
+    monkeypatch.delattr("torch.linalg.solve")  # a batch of them would hang here rather than fail
+    torch.set_num_threads(torch.get_num_threads())
+    assert ShapeClassifier("precomputed").fit(*clusters(1000, spread=0.5), np.arange(1000) // 250).cv_score_ > 0.99
+
+
 def test_labels_as_bytes_are_text():
     descriptors, labels = clusters(9, spread=0.1)
     names = np.array(["a", "é", "c"])[labels]
