@@ -72,6 +72,7 @@ function render({ model, el }) {
       if (unchanged && (moving || !cell.rough)) return;
       const painted = paint(canvas, scene, camera, moving);
       Object.assign(cell, { drawn: painted ? state : [], rough: moving });
+      canvas.setAttribute("aria-busy", Boolean(moving));
       cell.node.classList.toggle("pcs-no-webgl", !painted);
       if (!painted) {
         clearTimeout(retry);

@@ -23,6 +23,13 @@ SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
 }
+# A moving view is drawn at a lower resolution, so wait until it has come to rest.
+SETTLED_PICTURE = """async (canvas) => {
+    for (let waited = 0; canvas.ariaBusy === "true" && waited < 20000; waited += 20) {
+        await new Promise((resolve) => setTimeout(resolve, 20));
+    }
+    return canvas.toDataURL();
+}"""
 
 
 class Lab:
@@ -85,7 +92,7 @@ class Lab:
 
     def pixels(self, canvas):
         """A viewer canvas's (height, width, 4) pixels; clear where nothing is drawn."""
-        encoded = canvas.evaluate("(canvas) => canvas.toDataURL()").partition(",")[2]
+        encoded = canvas.evaluate(SETTLED_PICTURE).partition(",")[2]
         return np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGBA"))
 
     def spot(self, target, x=0.5, y=0.5):
