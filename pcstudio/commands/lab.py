@@ -23,6 +23,8 @@ def run(folder: Path, copy_only: bool, no_browser: bool, port: int | None, jupyt
     environment = {"JUPYTER_PREFER_ENV_PATH": "1", **os.environ}
     sys.stdout.flush()
     if os.name == "posix":
+        if os.geteuid() == 0 and "--allow-root" not in command:
+            command.append("--allow-root")  # as in most containers; the server still asks for its token
         os.execve(sys.executable, command, environment)  # JupyterLab then gets Ctrl+C and other signals itself
     return subprocess.call(command, env=environment)
 

@@ -100,7 +100,7 @@ def test_copies_of_read_only_notebooks_can_be_saved(tmp_path, monkeypatch):
 
 def test_lab_serves_the_folder_and_opens_on_the_first_notebook(tmp_path):
     private = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("RUNTIME", "CONFIG", "DATA")}
-    call = [sys.executable, "-m", "pcstudio", "lab", "my notes", "--no-browser", "--port", "0", "--", "--allow-root"]
+    call = [sys.executable, "-m", "pcstudio", "lab", "my notes", "--no-browser", "--port", "0", "--", "--ip=127.0.0.1"]
     server = subprocess.Popen(call, cwd=tmp_path, env=os.environ | private, stderr=subprocess.PIPE, text=True)
     try:
         next(line for line in server.stderr if "is running at" in line)
