@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcstudio import devices
 from pcstudio.npnet import bank_head
 from pcstudio.npnet.bank_head import BankHead
 from pcstudio.npnet.cues import CUE_SHARES
 from pcstudio.npnet.kernel_head import KernelHead, LandmarkFit, spread_over_classes
+from pcstudio.npnet.part_labels import present
 from pcstudio.npnet.point_encoder import PointEncoder
 from pcstudio.npnet.space import Space
 from pcstudio.shapes.inputs import Shapes
@@ -63,11 +65,16 @@ class Category:
         self, members: Sequence[int], most: int, through: Callable[[Tensor], Tensor] = lambda rows: rows
     ) -> tuple[Tensor, ...]:
         """`labelled`, joined: the rows, their part numbers, and their shapes' places."""
-        pieces = [
-            (through(descriptors), codes, torch.full_like(codes, place))
-            for place, descriptors, codes in self.labelled(members, most)
-        ]
-        return tuple(torch.cat(column) for column in zip(*pieces, strict=True))
+        total, done = sum(min(most, np.count_nonzero(self.labels[index] >= 0)) for index in members), 0
+        joined: list[Tensor] = []
+        for place, descriptors, codes in self.labelled(members, most):
+            piece = (through(descriptors), codes, torch.full_like(codes, place))
+            # Made once: small results kept between the large temporaries would pin gigabytes of the heap.
+            joined = joined or [values.new_empty(total, *values.shape[1:]) for values in piece]
+            for whole, values in zip(joined, piece, strict=True):
+                whole[done : done + len(codes)] = values
+            done += len(codes)
+        return tuple(joined)
 
     def left_out(self, scores: Tensor, codes: Tensor, places: Tensor) -> LeftOut:
         truth, predicted = (self.parts[values.cpu().numpy()] for values in (codes, scores.argmax(1)))
@@ -94,13 +101,14 @@ def fit_kernel(category: Category, landmarks: int, penalty: float) -> tuple[Kern
 def fit_bank(category: Category, gamma: float | None) -> tuple[BankHead, LeftOut]:
     """One prototype, the mean descriptor, for each part of each shape."""
     classes = len(category.parts)
-    sums: dict[tuple[int, int], Tensor] = {}  # a sum points the way that the mean does
+    own = [np.searchsorted(category.parts, present(category.labels[index])) for index in category.members]
+    sizes, device = np.array([len(codes) for codes in own]), devices.resolve(category.encoder.device)
+    owners = torch.from_numpy(np.arange(len(own)).repeat(sizes)).to(device)
+    labels, starts = torch.from_numpy(np.concatenate(own)).to(device), sizes.cumsum() - sizes
+    prototypes = torch.zeros(len(labels), category.encoder.width, device=device)  # a sum points the way a mean does
     for place, descriptors, codes in category.labelled(category.members):
-        totals = torch.nn.functional.one_hot(codes, classes).T.float() @ descriptors
-        for code in codes.unique().tolist():
-            sums[place, code] = totals[code] + sums.get((place, code), 0)
-    prototypes = torch.stack(list(sums.values()))
-    owners, labels = torch.tensor(list(sums), device=prototypes.device).T.contiguous()
+        span = slice(starts[place], starts[place] + sizes[place])
+        prototypes[span].addmm_((labels[span, None] == codes).float(), descriptors)
     space = Space.cosine(prototypes)
     bank = BankHead.of(space, space(prototypes), labels, classes)
 
