@@ -65,7 +65,7 @@ class Category:
         self, members: Sequence[int], most: int, through: Callable[[Tensor], Tensor] = lambda rows: rows
     ) -> tuple[Tensor, ...]:
         """`labelled`, joined: the rows, their part numbers, and their shapes' places."""
-        total, done = sum(min(most, np.count_nonzero(self.labels[index] >= 0)) for index in members), 0
+        total, done = sum(min(most, int((self.labels[index] >= 0).sum())) for index in members), 0
         joined: list[Tensor] = []
         for place, descriptors, codes in self.labelled(members, most):
             piece = (through(descriptors), codes, torch.full_like(codes, place))
