@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pcstudio import datasets, metrics, npnet, ops, pids, plots, scenes, widgets
+    from pcstudio import datasets, metrics, npnet, ops, pids, plots, scenes, search, widgets
     from pcstudio.cloud import Cloud
     from pcstudio.devices import backend
     from pcstudio.io import read, write
@@ -24,6 +24,7 @@ __all__ = [
     "plots",
     "read",
     "scenes",
+    "search",
     "show",
     "widgets",
     "write",

@@ -163,16 +163,8 @@ class Architecture:
         return replace(self, stages=stages, stem=max(1, math.floor(width * self.stem)))
 
     def blocks(self) -> Iterator[Block]:
-        level, inputs = 0, self.stem
-        for number, stage in enumerate(self.stages, 1):
-            if number in SKIP_FROM:
-                level, inputs = level - 1, inputs + self.stages[SKIP_FROM[number] - 1].width
-            for index in range(stage.depth):
-                strided = index == 0 and number in STRIDED_STAGES
-                widens_later = self.operator == "kpconv" and strided and stage.depth > 1
-                outputs = inputs if widens_later else stage.width
-                yield Block(number, level, strided, inputs, outputs, stage)
-                level, inputs = level + strided, outputs
+        for number, stage, inputs in self._fed_stages():
+            yield from self._stage_blocks(number, stage, inputs)
 
     def parameters(
         self, in_features: int = 2, classes: int = 19, rule: Literal["true", "authors", "folded"] = "true"
@@ -182,7 +174,8 @@ class Architecture:
         checks.one_of("rule", rule, ("true", "authors", "folded"))
         norms = {"norm": 1, "kernel norm": 0} if rule == "folded" else {"norm": 2, "kernel norm": 2}
         times = {"linear": 1, "kernel": int(rule == "true"), **norms}
-        return sum(times[layer.kind] * layer.weights + layer.biases for layer in self._layers(in_features, classes))
+        layers = (layer for fed in self._fed_stages() for layer in self._layers(*fed, in_features, classes))
+        return sum(times[layer.kind] * layer.weights + layer.biases for layer in layers)
 
     def macs(
         self,
@@ -199,22 +192,52 @@ class Architecture:
         checks.one_of("rule", rule, ("true", "authors"))
         if len(sizes) != LEVELS or len(limits) != LEVELS:
             raise ValueError(f"expected {LEVELS} sizes and limits, got {len(sizes)} and {len(limits)}")
+        return sum(self.stage_macs(*fed, sizes, limits, in_features, classes, rule) for fed in self._fed_stages())
+
+    def stage_macs(
+        self,
+        number: int,
+        stage: Stage,
+        inputs: int,
+        sizes: Sequence[int],
+        limits: Sequence[int],
+        in_features: int,
+        classes: int,
+        rule: str = "true",
+    ) -> int:
+        """The MACs of `stage` in place `number`, fed `inputs` channels. Stem and head count with the end stages."""
         times, rows = {"linear": 1, "norm": 4, "kernel norm": 4, "kernel": int(rule == "true")}, [*sizes, 1]
         return sum(
             times[layer.kind] * int(rows[layer.level]) * (layer.weights + layer.gathered * int(limits[layer.source]))
-            for layer in self._layers(in_features, classes)
+            for layer in self._layers(number, stage, inputs, in_features, classes)
         )
 
-    def _layers(self, in_features: int, classes: int) -> Iterator[_Layer]:
+    def _fed_stages(self) -> Iterator[tuple[int, Stage, int]]:
+        """Each stage with its number and the channels that it receives."""
+        widths = [self.stem, *(stage.width for stage in self.stages)]
+        for number, stage in enumerate(self.stages, 1):
+            yield number, stage, widths[number - 1] + (widths[SKIP_FROM[number]] if number in SKIP_FROM else 0)
+
+    def _stage_blocks(self, number: int, stage: Stage, inputs: int) -> Iterator[Block]:
+        level = sum(other < number for other in STRIDED_STAGES) - sum(other <= number for other in SKIP_FROM)
+        for index in range(stage.depth):
+            strided = index == 0 and number in STRIDED_STAGES
+            widens_later = self.operator == "kpconv" and strided and stage.depth > 1
+            outputs = inputs if widens_later else stage.width
+            yield Block(number, level, strided, inputs, outputs, stage)
+            level, inputs = level + strided, outputs
+
+    def _layers(self, number: int, stage: Stage, fed: int, in_features: int, classes: int) -> Iterator[_Layer]:
         def unit(level: int, inputs: int, outputs: int) -> list[_Layer]:
             return [_Layer("linear", level, inputs * outputs), _Layer("norm", level, outputs)]
 
-        yield _Layer("kernel", 0, 7 * in_features * self.stem, gathered=7 * in_features)
-        yield _Layer("kernel norm", 0, self.stem)
+        if number == 1:
+            yield _Layer("kernel", 0, 7 * in_features * self.stem, gathered=7 * in_features)
+            yield _Layer("kernel norm", 0, self.stem)
         full = self.operator == "kpconv"
-        for stage, level, strided, inputs, outputs, settings in self.blocks():
+        for _, level, strided, inputs, outputs, settings in self._stage_blocks(number, stage, fed):
             after, k = level + strided, settings.kernel
-            if full and stage in SKIP_FROM:
+            if full and number in SKIP_FROM:
                 yield from unit(level, inputs, outputs)
                 continue
             middle = inner_width(outputs if full else inputs, settings.expansion)
@@ -227,9 +250,10 @@ class Architecture:
             yield from unit(after, middle, outputs)
             if full and inputs != outputs:
                 yield from unit(after, inputs, outputs)
-        last = LEVELS if self.classifies else 0  # one row for the whole shape
-        yield _Layer("linear", last, self.stages[-1].width * self.head, self.head)
-        yield _Layer("linear", last, self.head * classes, classes)
+        if number == len(self.stages):
+            last = LEVELS if self.classifies else 0  # one row for the whole shape
+            yield _Layer("linear", last, stage.width * self.head, self.head)
+            yield _Layer("linear", last, self.head * classes, classes)
 
 
 def inner_width(channels: int, expansion: float) -> int:
