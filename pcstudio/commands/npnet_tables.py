@@ -11,8 +11,8 @@ import torch
 
 from pcstudio import datasets, metrics, npnet
 from pcstudio.commands.report import POINTS, Report, Table
-from pcstudio.npnet.flops import count_flops
-from pcstudio.npnet.sweep_cost import cost
+from pcstudio.npnet import count_flops
+from pcstudio.npnet.sweeps.cost import cost
 
 _PAPER = json.loads((files(__package__) / "npnet_paper.json").read_text("utf-8"))
 _HEADS: tuple[Literal["bank", "kernel"], ...] = ("bank", "kernel")

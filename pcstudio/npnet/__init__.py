@@ -1,15 +1,16 @@
 """NPNet: classification and part segmentation without training."""
 
 from pcstudio.npnet.classifier import ShapeClassifier
-from pcstudio.npnet.codes import position_code
-from pcstudio.npnet.comparison import compare
-from pcstudio.npnet.corruptions import corrupt
+from pcstudio.npnet.encoding.codes import position_code
+from pcstudio.npnet.encoding.flops import count_flops
+from pcstudio.npnet.encoding.point_encoder import PointEncoder
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.npnet.fewshot import few_shot, score_episodes
-from pcstudio.npnet.point_encoder import PointEncoder
 from pcstudio.npnet.scene_segmenter import SceneSegmenter
 from pcstudio.npnet.segmenter import PartSegmenter
-from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.sweep import sweep
+from pcstudio.npnet.sweeps.comparison import compare
+from pcstudio.npnet.sweeps.corruptions import corrupt
+from pcstudio.npnet.sweeps.sweep import sweep
 
 __all__ = [
     "PartSegmenter",
@@ -19,6 +20,7 @@ __all__ = [
     "ShapeEncoder",
     "compare",
     "corrupt",
+    "count_flops",
     "few_shot",
     "position_code",
     "score_episodes",

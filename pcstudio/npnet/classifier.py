@@ -11,12 +11,13 @@ from torch import Tensor
 
 from pcstudio import checks, devices
 from pcstudio.layouts import as_tensor, check_finite
-from pcstudio.npnet import approximate, bank, records
-from pcstudio.npnet.bank import HEADS, Bank, Head
-from pcstudio.npnet.bank_head import BankHead, weights
+from pcstudio.npnet import records
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
+from pcstudio.npnet.heads import approximate, bank
+from pcstudio.npnet.heads.bank import HEADS, Bank, Head
+from pcstudio.npnet.heads.bank_head import BankHead, weights
+from pcstudio.npnet.heads.space import nearest
 from pcstudio.npnet.model import EncoderModel
-from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.space import nearest
 from pcstudio.ops import Neighbors
 from pcstudio.shapes.inputs import Shapes
 from pcstudio.shapes.labels import check_same_kind, one_per_shape

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from pcstudio import checks, metrics
 from pcstudio.cloud import Cloud
-from pcstudio.npnet.bank import HEADS
 from pcstudio.npnet.classifier import ShapeClassifier
-from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.sweep_data import Examples
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
+from pcstudio.npnet.heads.bank import HEADS
 from pcstudio.progress import progress
+from pcstudio.shapes.examples import Examples
 from pcstudio.shapes.labels import check_same_kind
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ class EpisodePool:
     """The shapes that episodes are drawn from. The test set's rows are numbered after the training set's."""
 
     def __init__(self, train: Any, test: Any = None) -> None:
-        self.known = Examples("train", train, "shapes")
-        self.asked = self.known if test is None else Examples("test", test, "shapes")
+        self.known = Examples("train", train)
+        self.asked = self.known if test is None else Examples("test", test)
         check_same_kind("labels", self.asked.labels, self.known.labels)
         if self.known.class_names and self.asked.class_names not in ([], self.known.class_names):
             raise ValueError("train and test have different class_names, so their labels cannot be compared")
@@ -141,7 +141,7 @@ def score_episodes(
                 distinct.append(item)
         return np.array(found)
 
-    sides = [(Examples("train", known, "shapes"), Examples("test", asked, "shapes")) for known, asked in episodes]
+    sides = [(Examples("train", known), Examples("test", asked)) for known, asked in episodes]
     for known, asked in sides:
         check_same_kind("labels", asked.labels, known.labels)
     drawn = [Episode(places(known), known.labels, places(asked), asked.labels) for known, asked in sides]

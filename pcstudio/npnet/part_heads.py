@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from pcstudio import devices
-from pcstudio.npnet import bank_head
-from pcstudio.npnet.bank_head import BankHead
-from pcstudio.npnet.cues import CUE_SHARES
-from pcstudio.npnet.kernel_head import KernelHead, LandmarkFit, spread_over_classes
+from pcstudio.npnet.encoding.cues import CUE_SHARES
+from pcstudio.npnet.encoding.point_encoder import PointEncoder
+from pcstudio.npnet.heads import bank_head
+from pcstudio.npnet.heads.bank_head import BankHead
+from pcstudio.npnet.heads.kernel_head import KernelHead, LandmarkFit, spread_over_classes
+from pcstudio.npnet.heads.space import Space
 from pcstudio.npnet.part_labels import present
-from pcstudio.npnet.point_encoder import PointEncoder
-from pcstudio.npnet.space import Space
 from pcstudio.shapes.inputs import Shapes
 
 # Principal components that the kernel head keeps. More did no better on held-out cars, and cost more.

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from pcstudio import checks, devices
 from pcstudio.npnet import records
-from pcstudio.npnet.kernel_head import KernelHead, LandmarkFit, spread_over_classes
+from pcstudio.npnet.heads.kernel_head import KernelHead, LandmarkFit, spread_over_classes
+from pcstudio.npnet.heads.space import Space, pieces
 from pcstudio.npnet.scene_descriptors import LEVELS, REACH, SceneDescriptors
 from pcstudio.npnet.scene_rows import FOLDS, Rows, RowSampler
-from pcstudio.npnet.space import Space, pieces
 from pcstudio.progress import progress
 from pcstudio.scenes.clouds import Scenes
 from pcstudio.scenes.inputs import Features, Inputs

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from pcstudio import checks, devices, metrics
 from pcstudio.npnet import part_heads, part_labels, records
-from pcstudio.npnet.bank import HEADS, Head
 from pcstudio.npnet.classifier import ShapeClassifier
+from pcstudio.npnet.encoding.point_encoder import PointEncoder
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
+from pcstudio.npnet.heads.bank import HEADS, Head
 from pcstudio.npnet.model import EncoderModel
-from pcstudio.npnet.point_encoder import PointEncoder
-from pcstudio.npnet.shape_encoder import ShapeEncoder
 from pcstudio.progress import progress
 from pcstudio.shapes.inputs import Shapes
 from pcstudio.shapes.labels import check_same_kind, one_per_shape

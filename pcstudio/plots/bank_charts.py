@@ -9,7 +9,7 @@ from pcstudio.plots.matrices import confusion_chart
 from pcstudio.plots.style import ACCENT, GREY, INK, PALETTE, label_color, plotly_text
 
 if TYPE_CHECKING:
-    from pcstudio.npnet.bank_inspection import BankInspector
+    from pcstudio.npnet.inspection.bank import BankInspector
 
 PROJECTIONS = {"pca": "principal components", "tsne": "t-SNE"}
 _MOST_IN_LEGEND = 12

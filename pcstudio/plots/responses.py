@@ -8,7 +8,7 @@ import numpy as np
 from pcstudio.plots.style import ACCENT, GREY, PALETTE
 
 if TYPE_CHECKING:
-    from pcstudio.npnet.code_inspection import Inspection
+    from pcstudio.npnet.inspection.code import Inspection
 
 _FAINT = "rgba(128,134,142,0.4)"
 # Fixed margins line the two charts up, and spare plotly the second pass that measuring them takes.

@@ -23,7 +23,7 @@ from pcstudio.widgets.studio import Studio
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pcstudio.npnet.sweep_settings import Setting, Task
+    from pcstudio.npnet.sweeps.settings import Setting, Task
     from pcstudio.widgets.ablation_runs import News, Runs
 
 _SETTINGS = ("sigma0", "fixed_sigma", "fixed_blend", "dim", "k", "stages", "head")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pcstudio.npnet.sweep import ranked, table
-from pcstudio.npnet.sweep_bench import Bench, Result
-from pcstudio.npnet.sweep_settings import Setting, Task, choices, in_reusing_order
-from pcstudio.npnet.sweep_steps import steps
+from pcstudio.npnet.sweeps.bench import Bench, Result
+from pcstudio.npnet.sweeps.settings import Setting, Task, choices, in_reusing_order
+from pcstudio.npnet.sweeps.steps import steps
+from pcstudio.npnet.sweeps.sweep import ranked, table
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -19,7 +19,7 @@ from pcstudio.widgets.viewer import Viewer
 
 if TYPE_CHECKING:
     from pcstudio.npnet import ShapeEncoder
-    from pcstudio.npnet.bank_inspection import Ballot, BankInspector, Outcome
+    from pcstudio.npnet.inspection.bank import Ballot, BankInspector, Outcome
 
 _CAPTION = (
     "Each training shape votes for its own class, and γ sets how much more the nearest ones count. "
@@ -181,7 +181,7 @@ class BankExplorer(Studio):
 def _inspector(train: Any, test: Any, encoder: "ShapeEncoder | None") -> "BankInspector":
     # Importing torch takes seconds, which the widget should not wait for.
     with progress("Starting the encoder", 1):
-        from pcstudio.npnet.bank_inspection import BankInspector
+        from pcstudio.npnet.inspection.bank import BankInspector
     return BankInspector(train, test, encoder)
 
 

@@ -25,7 +25,7 @@ from pcstudio.widgets.viewer import Viewer
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pcstudio.npnet.comparison import Comparison, Methods
+    from pcstudio.npnet.sweeps.comparison import Comparison, Methods
 
 _CAPTION = (
     "Each method learns from the clean training set, and is scored on the test set as it is and after damage. "
@@ -179,5 +179,5 @@ def _in_batches(comparison: "Comparison") -> Iterator[list[dict[str, Any]]]:
 
 def _comparison(*arguments: Any, **options: Any) -> "Comparison":
     with progress("Starting the encoder", 1):  # importing torch takes seconds, which the widget should not wait for
-        from pcstudio.npnet.comparison import Comparison
+        from pcstudio.npnet.sweeps.comparison import Comparison
     return Comparison(*arguments, **options)

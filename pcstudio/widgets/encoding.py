@@ -16,7 +16,7 @@ from pcstudio.widgets.studio import Studio
 from pcstudio.widgets.viewer import Viewer
 
 if TYPE_CHECKING:
-    from pcstudio.npnet.code_inspection import Inspection, Inspector
+    from pcstudio.npnet.inspection.code import Inspection, Inspector
 
 _CAPTION = (
     "The orange curve is the code of the channel that colours the shape. Rescale or thin the shape to see σ and λ "
@@ -128,7 +128,7 @@ class EncodingExplorer(Studio):
         if self._seen is None:
             # Importing torch and compiling take seconds, which the widget should not wait for.
             with progress("Starting the encoder", 1):
-                from pcstudio.npnet.code_inspection import Inspector
+                from pcstudio.npnet.inspection.code import Inspector
 
                 self._inspector = self._inspector or Inspector(self._given)
         assert self._inspector

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from pcstudio.npnet import ShapeEncoder
-    from pcstudio.npnet.fewshot_inspection import FewShotInspector, Lesson
+    from pcstudio.npnet.inspection.fewshot import FewShotInspector, Lesson
 
 _CAPTION = (
     "An episode draws a few classes (the way) and a few examples of each (the shot), learns from those alone, "
@@ -174,13 +174,13 @@ class _Gallery(Viewer):
 
 def _inspector(*arguments: Any) -> "FewShotInspector":
     with progress("Starting the encoder", 1):  # importing torch takes seconds, which the widget should not wait for
-        from pcstudio.npnet.fewshot_inspection import FewShotInspector
+        from pcstudio.npnet.inspection.fewshot import FewShotInspector
     return FewShotInspector(*arguments)
 
 
 def _work(inspector: "FewShotInspector", setting: tuple[Any, ...], episode: int, shots: list[int]) -> Iterator[Any]:
     """The curves' rows so far, the current setting's first. The first result also has its scores and episode."""
-    from pcstudio.npnet.fewshot_inspection import Trial
+    from pcstudio.npnet.inspection.fewshot import Trial
 
     current = Trial(*setting)
     trials: list[Trial] = [current._replace(head=head, shot=shot) for shot in shots for head in HEAD_COLORS]

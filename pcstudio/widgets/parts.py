@@ -19,7 +19,7 @@ from pcstudio.widgets.viewer import Viewer
 
 if TYPE_CHECKING:
     from pcstudio.npnet import PartSegmenter
-    from pcstudio.npnet.part_inspection import Outcome, PartInspector
+    from pcstudio.npnet.inspection.parts import Outcome, PartInspector
 
 _CAPTION = "Where the segmenter goes wrong, shape by shape. Drag any of the three views and they turn together."
 _TILES = ("Leave-one-out mIoU", "Test instance mIoU", "Test class mIoU", "This shape's IoU", "Its category")
@@ -148,7 +148,7 @@ class PartExplorer(Studio):
 
 def _inspector(train: Any, test: Any, model: "PartSegmenter | None", categories: Any) -> "PartInspector":
     with progress("Starting the encoder", 1):  # importing torch takes seconds, which the widget should not wait for
-        from pcstudio.npnet.part_inspection import PartInspector
+        from pcstudio.npnet.inspection.parts import PartInspector
     return PartInspector(train, test, model, categories)
 
 

@@ -47,7 +47,7 @@ def test_exploring_pinning_sweeping_and_exporting(lab):
 def test_estimates_are_marked_errors_shown_and_both_themes_legible(lab):
     held = """
 import threading
-from pcstudio.npnet import sweep_bench
+from pcstudio.npnet.sweeps import bench as sweep_bench
 gate, finish = threading.Event(), sweep_bench.Bench.result
 sweep_bench.Bench.result = lambda *arguments: gate.wait() and finish(*arguments)
 sweep_bench._FIRST_WORK["cpu"] = 1

@@ -15,7 +15,7 @@ import torch
 import pcstudio as pcs
 from pcstudio.commands import npnet_tables, report
 from pcstudio.datasets.vocabulary import SHAPENET
-from pcstudio.npnet.flops import count_flops
+from pcstudio.npnet import count_flops
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*do not compare with published")
 

@@ -4,8 +4,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import pcstudio as pcs
-from pcstudio.npnet import ShapeClassifier, ShapeEncoder, compare, corrupt
-from pcstudio.npnet.flops import count_flops
+from pcstudio.npnet import ShapeClassifier, ShapeEncoder, compare, corrupt, count_flops
 from pcstudio.plots.comparison import radar_chart, robustness_chart
 
 SMALL = {"points": 96, "k": 12, "stages": 2}

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from pcstudio.npnet import ShapeClassifier, kernel_head
-from pcstudio.npnet.space import Space
+from pcstudio.npnet import ShapeClassifier
+from pcstudio.npnet.heads import kernel_head
+from pcstudio.npnet.heads.space import Space
 
 
 def clusters(count, seed=0, spread=1.0, classes=3, width=12):
@@ -63,7 +64,7 @@ def test_landmarks_on_every_row_give_the_exact_head():
 
 
 def test_a_large_set_goes_on_landmarks_that_miss_no_class(monkeypatch):
-    monkeypatch.setattr("pcstudio.npnet.bank.LANDMARKS", 32)
+    monkeypatch.setattr("pcstudio.npnet.heads.bank.LANDMARKS", 32)
     descriptors, labels = clusters(3000, spread=0.5)
     descriptors[:2], labels[:2] = descriptors[:2] - 9, 7
     model = ShapeClassifier("precomputed").fit(descriptors, labels)
@@ -103,7 +104,7 @@ def test_prototypes_cope_with_rare_classes_and_few_groups(head, groups):
 
 @pytest.mark.parametrize("landmarks", [300, 4096])
 def test_large_groups_are_left_out_after_the_thread_count_was_set(monkeypatch, landmarks):
-    monkeypatch.setattr("pcstudio.npnet.bank.LANDMARKS", landmarks)
+    monkeypatch.setattr("pcstudio.npnet.heads.bank.LANDMARKS", landmarks)
     monkeypatch.delattr("torch.linalg.solve")  # a batch of them would hang here rather than fail
     torch.set_num_threads(torch.get_num_threads())
     assert ShapeClassifier("precomputed").fit(*clusters(1000, spread=0.5), np.arange(1000) // 250).cv_score_ > 0.99

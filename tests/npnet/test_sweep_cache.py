@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 import pcstudio as pcs
-from pcstudio.npnet import codes, sweep, sweep_cache
-from pcstudio.npnet.sweep_bench import Bench
+from pcstudio.npnet import sweep
+from pcstudio.npnet.encoding import codes
+from pcstudio.npnet.sweeps import cache as sweep_cache
+from pcstudio.npnet.sweeps.bench import Bench
 from pcstudio.progress import reporting_to
 
 SMALL = {"points": 64, "dim": 6, "k": 8, "stages": 1}

@@ -6,12 +6,14 @@ import pytest
 import torch
 
 import pcstudio as pcs
-from pcstudio.npnet import ShapeClassifier, ShapeEncoder, sweep, sweep_bench, sweep_reuse
-from pcstudio.npnet.levels import Skeleton
-from pcstudio.npnet.sweep_bench import Bench
-from pcstudio.npnet.sweep_cost import PeakMemory, cost
-from pcstudio.npnet.sweep_data import Examples
-from pcstudio.npnet.sweep_settings import Setting
+from pcstudio.npnet import ShapeClassifier, ShapeEncoder, sweep
+from pcstudio.npnet.encoding.levels import Skeleton
+from pcstudio.npnet.sweeps import bench as sweep_bench
+from pcstudio.npnet.sweeps import reuse as sweep_reuse
+from pcstudio.npnet.sweeps.bench import Bench
+from pcstudio.npnet.sweeps.cost import PeakMemory, cost
+from pcstudio.npnet.sweeps.settings import Setting
+from pcstudio.shapes.examples import Examples
 
 SMALL = {"points": 96, "dim": 6, "k": 12, "stages": 2, "cache": False}
 
@@ -126,7 +128,7 @@ def test_estimates_grow_and_end_at_the_full_result(data, monkeypatch):
 def test_every_subset_is_stratified(seed):
     sizes = np.random.default_rng(seed).integers(2, 300, 7)
     labels = np.repeat(np.arange(7), sizes)
-    examples = Examples("train", (np.zeros((len(labels), 1, 3)), labels), "shapes")
+    examples = Examples("train", (np.zeros((len(labels), 1, 3)), labels))
     assert np.array_equal(examples.first(len(labels)), np.arange(len(labels)))
     for count in (14, 60, 200):
         found = np.bincount(labels[examples.first(count)], minlength=7)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pcstudio as pcs
-from pcstudio.npnet import sweep_bench
+from pcstudio.npnet.sweeps import bench as sweep_bench
 from pcstudio.widgets import AblationLab, ablation
 
 SMALL = {"points": 64, "dim": 6, "k": 8, "stages": 2, "cache": False}

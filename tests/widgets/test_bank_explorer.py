@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pcstudio as pcs
-from pcstudio.npnet import bank_inspection
+from pcstudio.npnet.inspection import bank as bank_inspection
 
 ENCODER = pcs.npnet.ShapeEncoder(dim=9, k=16, stages=2, points=128)
 

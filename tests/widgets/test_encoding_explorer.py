@@ -7,7 +7,7 @@ import torch
 import traitlets
 
 import pcstudio as pcs
-from pcstudio.npnet.code_inspection import Inspector
+from pcstudio.npnet.inspection.code import Inspector
 
 CUBE = pcs.Cloud(
     np.array([[x, y, z] for x in (0, 1) for y in (0, 1) for z in (0, 1)]),

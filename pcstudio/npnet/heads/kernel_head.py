@@ -11,8 +11,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from pcstudio.npnet.calibration import Calibration, answerable
-from pcstudio.npnet.space import Space, pieces, squared_distances
+from pcstudio.npnet.heads.calibration import Calibration, answerable
+from pcstudio.npnet.heads.space import Space, pieces, squared_distances
 from pcstudio.progress import progress
 
 LANDMARKS = 4096

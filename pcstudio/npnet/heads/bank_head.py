@@ -7,8 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from pcstudio.npnet.calibration import Calibration, answerable
-from pcstudio.npnet.space import Space, pieces, squared_distances
+from pcstudio.npnet.heads.calibration import Calibration, answerable
+from pcstudio.npnet.heads.space import Space, pieces, squared_distances
 from pcstudio.progress import progress
 
 _FLOORS = (1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pcstudio.npnet import bank_head, kernel_head, prototypes
-from pcstudio.npnet.bank_head import BankHead
-from pcstudio.npnet.kernel_head import LANDMARKS, KernelHead, LandmarkFit
-from pcstudio.npnet.space import Space, squared_distances
+from pcstudio.npnet.heads import bank_head, kernel_head, prototypes
+from pcstudio.npnet.heads.bank_head import BankHead
+from pcstudio.npnet.heads.kernel_head import LANDMARKS, KernelHead, LandmarkFit
+from pcstudio.npnet.heads.space import Space, squared_distances
 from pcstudio.progress import progress
 
 Head = BankHead | KernelHead

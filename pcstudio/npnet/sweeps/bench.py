@@ -11,12 +11,12 @@ import torch
 from pcstudio import devices
 from pcstudio.cloud import whole_numbers
 from pcstudio.metrics import accuracy_interval, mean_interval
-from pcstudio.npnet.codes import CODES
-from pcstudio.npnet.sweep_cache import ResultCache
-from pcstudio.npnet.sweep_cost import BATCH, cost
-from pcstudio.npnet.sweep_data import Examples, take
-from pcstudio.npnet.sweep_reuse import Descriptors
-from pcstudio.npnet.sweep_settings import Setting, Task
+from pcstudio.npnet.encoding.codes import CODES
+from pcstudio.npnet.sweeps.cache import ResultCache
+from pcstudio.npnet.sweeps.cost import BATCH, cost
+from pcstudio.npnet.sweeps.reuse import Descriptors
+from pcstudio.npnet.sweeps.settings import Setting, Task
+from pcstudio.shapes.examples import Examples, take
 from pcstudio.shapes.labels import check_same_kind
 
 Result = dict[str, Any]
@@ -35,7 +35,8 @@ class Bench:
     """Results hold SCORES and the encoder's costs. For one thread at a time."""
 
     def __init__(self, train: Any, test: Any, task: Task, device: devices.Device = None, cache: bool = True) -> None:
-        self.train, self.test = Examples("train", train, task), Examples("test", test, task)
+        self.train = Examples("train", train, parts=task == "parts")
+        self.test = Examples("test", test, parts=task == "parts")
         check_same_kind("labels", self.test.labels, self.train.labels)
         if self.train.class_names and self.test.class_names and self.train.class_names != self.test.class_names:
             raise ValueError("train and test have different class_names, so their labels cannot be compared")

@@ -11,9 +11,9 @@ from sklearn.metrics import jaccard_score
 from pcstudio import checks, metrics
 from pcstudio.cloud import Cloud
 from pcstudio.npnet import part_labels
-from pcstudio.npnet.bank import HEADS
+from pcstudio.npnet.heads.bank import HEADS
 from pcstudio.npnet.segmenter import PartSegmenter
-from pcstudio.npnet.sweep_data import take
+from pcstudio.shapes.examples import take
 from pcstudio.shapes.inputs import Shapes
 from pcstudio.shapes.labels import check_same_kind, one_per_shape
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from pcstudio import checks, devices
-from pcstudio.npnet import pose
-from pcstudio.npnet.codes import CodeFunction
-from pcstudio.npnet.encoder import Encoder
-from pcstudio.npnet.levels import Skeleton
+from pcstudio.npnet.encoding import pose
+from pcstudio.npnet.encoding.codes import CodeFunction
+from pcstudio.npnet.encoding.encoder import Encoder
+from pcstudio.npnet.encoding.levels import Skeleton
 from pcstudio.ops import unchecked
 from pcstudio.progress import progress
 from pcstudio.shapes.inputs import Shapes

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from pcstudio.npnet.kernel_head import spread_over_classes
-from pcstudio.npnet.space import nearest
+from pcstudio.npnet.heads.kernel_head import spread_over_classes
+from pcstudio.npnet.heads.space import nearest
 from pcstudio.progress import progress
 
 

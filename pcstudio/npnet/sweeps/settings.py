@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 
 from pcstudio import checks, npnet
-from pcstudio.npnet.bank import HEADS
+from pcstudio.npnet.heads.bank import HEADS
 
 Task = Literal["shapes", "parts"]
 Grid = Mapping[str, Any]

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pcstudio import devices
-from pcstudio.npnet.point_encoder import PointEncoder
-from pcstudio.npnet.sweep_steps import steps
+from pcstudio.npnet.encoding.point_encoder import PointEncoder
+from pcstudio.npnet.sweeps.steps import steps
 from pcstudio.shapes.inputs import Shapes
 
 BATCH = {"cpu": 8, "cuda": 256}

@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from pcstudio.kernels.code import Code
 from pcstudio.kernels.interpolate import NEIGHBOURS
-from pcstudio.npnet.encoder import Encoder
-from pcstudio.npnet.point_encoder import PointEncoder
+from pcstudio.npnet.encoding.encoder import Encoder
+from pcstudio.npnet.encoding.point_encoder import PointEncoder
 
 _DISTANCE = 8  # squared: three differences, three squares and two sums
 _STD = 3  # for each value: a sum, a square and another sum

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pcstudio.npnet.levels import Skeleton
-from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.sweep_data import Examples
-from pcstudio.npnet.sweep_settings import GEOMETRY
+from pcstudio.npnet.encoding.levels import Skeleton
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
+from pcstudio.npnet.sweeps.settings import GEOMETRY
 from pcstudio.progress import progress
+from pcstudio.shapes.examples import Examples
 
 # Shapes in a block: on a CPU few, so that an estimate costs little and a cancellation is soon noticed.
 _BLOCK = {"cpu": 20, "cuda": 1024}

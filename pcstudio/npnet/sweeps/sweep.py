@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pcstudio import devices
-from pcstudio.npnet.sweep_bench import Bench, Result
-from pcstudio.npnet.sweep_settings import COLUMNS, Grid, Setting, Task, expand, in_reusing_order
-from pcstudio.npnet.sweep_steps import steps
+from pcstudio.npnet.sweeps.bench import Bench, Result
+from pcstudio.npnet.sweeps.settings import COLUMNS, Grid, Setting, Task, expand, in_reusing_order
+from pcstudio.npnet.sweeps.steps import steps
 
 if TYPE_CHECKING:
     import pandas as pd

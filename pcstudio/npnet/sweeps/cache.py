@@ -5,13 +5,15 @@ import json
 import os
 import warnings
 from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy
+import sklearn
 import torch
 
-from pcstudio import __version__
+import pcstudio
+from pcstudio import kernels
 from pcstudio.paths import cache_folder, replacing
 
 MOST_BYTES = 32 << 20
@@ -19,13 +21,19 @@ _DISK_BLOCK = 4096  # what a small file really takes
 _WRITES_BETWEEN_TRIMS = 64
 
 
+def sources() -> list[Path]:
+    """The files that a result can depend on."""
+    top = Path(pcstudio.__file__).parent
+    folders = (top / "npnet", top / "shapes", Path(kernels.__file__).parent)
+    found = [*top.iterdir(), *(file for folder in folders for file in folder.rglob("*"))]
+    return sorted(file for file in found if file.suffix in (".py", ".cu", ".cuh") and file.is_file())
+
+
 def _code_version() -> str:
     """The version alone would miss a researcher's edits to a checkout."""
-    digest = hashlib.sha256(f"{__version__} {torch.__version__}".encode())
-    for folder in (files("pcstudio"), files("pcstudio") / "npnet", files("pcstudio.kernels")):
-        for file in sorted(folder.iterdir(), key=lambda file: file.name):
-            if file.name.endswith((".py", ".cu", ".cuh")) and file.is_file():
-                digest.update(file.read_bytes())
+    digest = hashlib.sha256(" ".join(each.__version__ for each in (pcstudio, torch, numpy, sklearn)).encode())
+    for file in sources():
+        digest.update(file.read_bytes())
     return digest.hexdigest()
 
 

@@ -11,11 +11,11 @@ from torch import Tensor
 from pcstudio import checks, devices
 from pcstudio.kernels.code import Code
 from pcstudio.metrics import accuracy_interval
-from pcstudio.npnet.bank import HEADS
-from pcstudio.npnet.corruptions import at_most, check_level, damaged
-from pcstudio.npnet.flops import count_flops
-from pcstudio.npnet.sweep_bench import Bench, Result
-from pcstudio.npnet.sweep_settings import Setting, Task, choices
+from pcstudio.npnet.encoding.flops import count_flops
+from pcstudio.npnet.heads.bank import HEADS
+from pcstudio.npnet.sweeps.bench import Bench, Result
+from pcstudio.npnet.sweeps.corruptions import at_most, check_level, damaged
+from pcstudio.npnet.sweeps.settings import Setting, Task, choices
 from pcstudio.progress import progress, reporting_to
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import torch
 from numpy.random import Generator
 
 from pcstudio import checks
-from pcstudio.npnet.shape_encoder import ShapeEncoder
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.shapes.inputs import Shapes
 
 

@@ -9,12 +9,12 @@ from sklearn.base import clone
 from torch import Tensor
 
 from pcstudio import checks
-from pcstudio.npnet.bank_head import BankHead, leaving_out, weights
 from pcstudio.npnet.classifier import ShapeClassifier
-from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.space import nearest, pieces, squared_distances
-from pcstudio.npnet.sweep_data import Examples
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
+from pcstudio.npnet.heads.bank_head import BankHead, leaving_out, weights
+from pcstudio.npnet.heads.space import nearest, pieces, squared_distances
 from pcstudio.progress import progress
+from pcstudio.shapes.examples import Examples
 from pcstudio.shapes.labels import check_same_kind
 
 _STEPS_IN_A_DECADE = (1, 1.4, 2, 3, 4, 5, 7)
@@ -47,7 +47,7 @@ class BankInspector:
     """
 
     def __init__(self, train: Any, test: Any, encoder: ShapeEncoder | None = None) -> None:
-        self.train, self.test = Examples("train", train, "shapes"), Examples("test", test, "shapes")
+        self.train, self.test = Examples("train", train), Examples("test", test)
         self.names, self.train_classes, self.test_classes = _classes(self.train, self.test)
         if not isinstance(encoder, ShapeEncoder | None):
             raise ValueError(f"encoder must be a ShapeEncoder, got {type(encoder).__name__}")

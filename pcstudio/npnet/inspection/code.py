@@ -13,10 +13,10 @@ from pcstudio.cloud import Cloud
 from pcstudio.kernels.code import Channel, Code
 from pcstudio.kernels.reference import sample_std, take
 from pcstudio.kernels.stage_cpu import STD_FLOOR
-from pcstudio.npnet.codes import CODES
-from pcstudio.npnet.levels import Skeleton
-from pcstudio.npnet.shape_encoder import ShapeEncoder
-from pcstudio.npnet.sweep_data import Examples
+from pcstudio.npnet.encoding.codes import CODES
+from pcstudio.npnet.encoding.levels import Skeleton
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
+from pcstudio.shapes.examples import Examples
 from pcstudio.shapes.inputs import Shapes
 
 _POINTS = 1024
@@ -123,7 +123,7 @@ class Inspector:
         self._names: list[str] | None = None
         paired = isinstance(data, tuple | list) and len(data) in (2, 3) and _depth(data[0]) == 3
         if paired or hasattr(data, "class_names"):
-            examples = Examples("shapes", data, "shapes")
+            examples = Examples("shapes", data)
             self._shapes, names = examples.shapes, examples.class_names
             self._names = [str(names[label] if names else label) for label in examples.labels]
         else:

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pcstudio import devices
 from pcstudio.kernels.interpolate import NEIGHBOURS
-from pcstudio.npnet.codes import CodeFunction
-from pcstudio.npnet.cues import point_cues
-from pcstudio.npnet.encoder import Encoder
-from pcstudio.npnet.levels import Skeleton
+from pcstudio.npnet.encoding.codes import CodeFunction
+from pcstudio.npnet.encoding.cues import point_cues
+from pcstudio.npnet.encoding.encoder import Encoder
+from pcstudio.npnet.encoding.levels import Skeleton
 from pcstudio.ops import unchecked
 from pcstudio.progress import progress
 from pcstudio.shapes.inputs import Shapes

@@ -1,4 +1,4 @@
-"""One side of a sweep's data: checked, put in a stratified order, and named by its content."""
+"""A training or test set: checked, put in a stratified order, and named by its content."""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pcstudio.cloud import as_array
-from pcstudio.npnet.sweep_settings import Task
 from pcstudio.shapes.inputs import Shapes
 from pcstudio.shapes.labels import one_per_shape
 
@@ -18,7 +17,7 @@ from pcstudio.shapes.labels import one_per_shape
 class Examples:
     """A `ShapeSet`, or a (shapes, labels) pair with groups as an optional third. `name` is "train" or "test"."""
 
-    def __init__(self, name: str, given: Any, task: Task) -> None:
+    def __init__(self, name: str, given: Any, *, parts: bool = False) -> None:
         self.name = name
         if isinstance(given, tuple | list) and len(given) in (2, 3):
             shapes, labels, groups = (*given, None)[:3]
@@ -32,8 +31,8 @@ class Examples:
         self.labels = one_per_shape(f"{name} labels", labels, len(self))
         self.groups = None if groups is None else one_per_shape(f"{name} groups", groups, len(self))
         self.class_names = list(getattr(given, "class_names", ()))
-        self.parts = getattr(given, "parts", None) if task == "parts" else None
-        if task == "parts" and self.parts is None:
+        self.parts = getattr(given, "parts", None) if parts else None
+        if parts and self.parts is None:
             raise ValueError(f'task="parts" needs a ShapeSet with .parts, which {name} does not have')
 
     def __len__(self) -> int:

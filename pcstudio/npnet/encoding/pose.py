@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pcstudio.kernels.reference import squared_length, take
-from pcstudio.npnet.cues import face_tensors, trace
-from pcstudio.npnet.levels import Skeleton
+from pcstudio.npnet.encoding.cues import face_tensors, trace
+from pcstudio.npnet.encoding.levels import Skeleton
 from pcstudio.ops import unchecked
 from pcstudio.shapes.sampling import Frame
 

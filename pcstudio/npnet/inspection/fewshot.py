@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.npnet.fewshot import Episode, EpisodePool, summary
-from pcstudio.npnet.shape_encoder import ShapeEncoder
 from pcstudio.progress import progress
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pcstudio import checks, devices
 from pcstudio.estimator import Estimator
-from pcstudio.npnet.codes import CodeFunction, position_code
-from pcstudio.npnet.levels import Skeleton
+from pcstudio.npnet.encoding.codes import CodeFunction, position_code
+from pcstudio.npnet.encoding.levels import Skeleton
 from pcstudio.ops import AnyCode
 from pcstudio.shapes.inputs import Shapes
 from pcstudio.shapes.sampling import resampled
