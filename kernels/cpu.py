@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcstudio.kernels.simd import LANES, inlined, load, mask_at_most, splat, store
+from pcstudio.kernels.simd import LANES, inlined, load, mask_at_most, maximum, splat, store
 
 WORD = 64
+ROW_BITS = 0x7FFFFFFF  # of a key, whose high half is a distance or a coordinate
 
 # A task is worth a thread's wake-up from about this many lane operations, and stays
 # short enough to be interrupted up to the second number.
@@ -55,6 +56,9 @@ def run(function: Any, items: int, cost: int, *arguments: Any) -> None:
     threads = torch.get_num_threads()
     share = items * cost if threads == 1 else max(items * cost // (threads * _TASKS_PER_THREAD), _SMALLEST_TASK)
     step = max(1, min(share, _LARGEST_TASK) // max(cost, 1))
+    if 0 < items <= step:
+        function(0, items, *values)
+        return
     starts = iter(range(0, items, step))
     failures: list[BaseException] = []
 
@@ -67,7 +71,7 @@ def run(function: Any, items: int, cost: int, *arguments: Any) -> None:
         except BaseException as failure:  # an interrupt too, which cannot pass through OpenMP
             failures.append(failure)
 
-    if threads > 1 and step < items:
+    if threads > 1 and items:
         try:
             _team(os.getpid())(work, threads)
         except KeyboardInterrupt as interrupt:
@@ -80,9 +84,10 @@ def run(function: Any, items: int, cost: int, *arguments: Any) -> None:
 def empty(*shape: int) -> Tensor:
     """A float32 tensor with room behind it, so that a full-width load may start at its last element."""
     size = math.prod(shape)
-    buffer = torch.from_numpy(np.empty(size + 2 * LANES, np.float32))  # NumPy asks for huge pages, which fault less
+    array = np.empty(size + 2 * LANES, np.float32)  # NumPy asks for huge pages, which fault less
+    buffer = torch.from_numpy(array)
     start = -buffer.data_ptr() // 4 % LANES  # on a cache line
-    buffer.numpy()[start + size :] = 0
+    array[start + size :] = 0
     return buffer[start : start + size].view(shape)
 
 
@@ -130,4 +135,15 @@ def squared_distances(axes: np.ndarray, offset: int, x: float, y: float, z: floa
     """From (x, y, z) to sixteen points. No step is fused, so that every backend rounds alike and ties agree."""
     width = axes.shape[1]
     dx, dy, dz = load(axes, offset) - x, load(axes, width + offset) - y, load(axes, 2 * width + offset) - z
+    return dx * dx + dy * dy + dz * dz
+
+
+@inlined
+def squared_gaps(lows: np.ndarray, highs: np.ndarray, node: int, x: float, y: float, z: float) -> Any:
+    """To the box of each child of a tree's node. Rounding is monotonic, so no point inside comes out nearer."""
+    low_width, high_width = lows.shape[1], highs.shape[1]
+    low, high = node * LANES, node * LANES - low_width + high_width
+    dx = maximum(maximum(load(lows, low) - x, x - load(highs, high)), 0.0)
+    dy = maximum(maximum(load(lows, low_width + low) - y, y - load(highs, high_width + high)), 0.0)
+    dz = maximum(maximum(load(lows, 2 * low_width + low) - z, z - load(highs, 2 * high_width + high)), 0.0)
     return dx * dx + dy * dy + dz * dz

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcstudio.kernels import tree_sampling
 from pcstudio.kernels.cpu import fill, kernel, round_up, run, split_axes, squared_distances
 from pcstudio.kernels.cuda import THREADS, Kernel, held_for, launch
 from pcstudio.kernels.reference import squared_length, take
@@ -16,6 +17,9 @@ from pcstudio.kernels.simd import LANES, largest, load, lowest_bit, mask_at_most
 
 _TAKEN = -1.0
 _MOST_HELD = 16
+# From so many samples of so many points, building a tree beats looking at every point for each sample.
+_TREE_SAMPLES = 256
+_TREE_POINTS = 4097
 
 
 def reference(points: Tensor, count: int) -> Tensor:
@@ -28,6 +32,8 @@ def reference(points: Tensor, count: int) -> Tensor:
 
 
 def cpu(points: Tensor, count: int) -> Tensor:
+    if count >= _TREE_SAMPLES and points.shape[1] >= _TREE_POINTS:
+        return tree_sampling.sample(points, count)
     chosen = torch.empty(len(points), count, dtype=torch.int32)
     run(_sample, len(points), count * points.shape[1], points, chosen)
     return chosen

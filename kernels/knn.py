@@ -5,30 +5,26 @@ index order; there is no other order, since pooling needs none.
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcstudio.kernels import knn_tree
+from pcstudio.kernels import radius_neighbors, tree_search
 from pcstudio.kernels.cpu import WORD, fill, kernel, round_up, run, split_axes, squared_distances, word_at_most
 from pcstudio.kernels.cuda import THREADS, WARP, Kernel, blocks_for, held_for, launch
+from pcstudio.kernels.grid import SearchGrid
 from pcstudio.kernels.reference import PIECE, squared_length
-from pcstudio.kernels.simd import (
-    LANES,
-    count_bits,
-    inlined,
-    largest,
-    lowest_bit,
-    maximum,
-    minimum,
-    splat,
-    store,
-)
+from pcstudio.kernels.simd import LANES, count_bits, inlined, largest, lowest_bit, maximum, minimum, splat, store
 
 _INTERPOLATED_STEPS = 8
 _MOST_HELD = 64
+# On a GPU, a cloud with more pairs of query and point than this is searched on grids, for k up to the second number.
+_MOST_PAIRS = 1 << 28
+_WIDEST_ON_GRID = 128
+_FEW_QUERIES = 32  # which are cheaper to search exhaustively than with one more grid
 
 
 def reference(queries: Tensor, points: Tensor, k: int) -> Tensor:
@@ -44,16 +40,47 @@ def reference(queries: Tensor, points: Tensor, k: int) -> Tensor:
 
 
 def cpu(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    if queries.shape[1] >= 256 and points.shape[1] >= 2048 + 192 * k:  # a tree repays building it
+        return tree_search.search_batch(queries, points, k)[0].int()
+    return exhaustive_cpu(queries, points, k)
+
+
+def exhaustive_cpu(queries: Tensor, points: Tensor, k: int) -> Tensor:
     clouds, count, _ = queries.shape
     near = torch.empty(clouds, count, k, dtype=torch.int32)
-    if knn_tree.pays(count, points.shape[1], k):
-        knn_tree.search(queries, points, near)
-    else:
-        run(_select, clouds * count, 2 * points.shape[1], queries, points, near)
+    run(_select, clouds * count, 2 * points.shape[1], queries, points, near)
     return near
 
 
 def cuda(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    if queries.shape[1] * points.shape[1] > _MOST_PAIRS and k <= _WIDEST_ON_GRID:
+        return torch.stack([_in_growing_balls(*pair, k) for pair in zip(queries, points, strict=True)])
+    return _exhaustive_cuda(queries, points, k)
+
+
+def _in_growing_balls(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    """For one cloud. A ball that holds k points holds the k nearest; other queries try one twice as wide."""
+    near = queries.new_empty((len(queries), k), dtype=torch.int32)
+    waiting = torch.arange(len(queries), device=queries.device)
+    lengths = waiting.new_full((1,), len(points))
+
+    # The first ball suits the densest place among a few, since a crowded ball costs more than an empty one.
+    probes = queries[:: 1 + len(queries) // _FEW_QUERIES].contiguous()
+    around = points[_exhaustive_cuda(probes[None], points[None], min(k + 1, len(points)))[0]]
+    reaches = squared_length(around - probes[:, None]).amax(1)
+    radius = max(reaches.where(reaches > 0, math.inf).min().item() ** 0.5, 1e-15)
+    while len(waiting) > _FEW_QUERIES and radius < 1e16:
+        with suppress(ValueError):  # too many cells to number, which a wider ball mends
+            grid = SearchGrid.of(points, radius, lengths)
+            found = radius_neighbors.cuda(queries[waiting], torch.full_like(lengths, len(waiting)), grid, k)
+            near[waiting] = found
+            waiting = waiting[found[:, -1] < 0]
+        radius *= 2
+    near[waiting] = _exhaustive_cuda(queries[waiting][None], points[None], k)[0]
+    return near
+
+
+def _exhaustive_cuda(queries: Tensor, points: Tensor, k: int) -> Tensor:
     (clouds, count, _), size = queries.shape, points.shape[1]
     near = queries.new_empty((clouds, count, k), dtype=torch.int32)
     blocks = clouds * blocks_for(count, THREADS // WARP)

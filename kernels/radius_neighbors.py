@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcstudio.kernels.cpu import WORD, kernel, run, squared_distances, word_at_most
+from pcstudio.kernels.cpu import ROW_BITS, WORD, kernel, run, squared_distances, word_at_most
 from pcstudio.kernels.cuda import Kernel, blocks_for, launch
 from pcstudio.kernels.grid import SearchGrid, cloud_of_rows
 from pcstudio.kernels.reference import squared_length
@@ -17,12 +17,11 @@ from pcstudio.kernels.simd import (
     LANES,
     count_bits,
     inlined,
-    largest,
     load,
     lowest_bit,
     mask_at_most,
     minimum,
-    negated,
+    smallest,
     splat,
     store,
 )
@@ -33,7 +32,7 @@ _MOST_RANKED = 256  # counting smaller keys beats a sort up to about this many
 
 
 def reference(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
-    points, reach = grid.points, _squared_reach(grid)
+    points, reach = grid.points, squared_reach(grid.radius)
     clouds = cloud_of_rows(grid.lengths, len(points))
     near = queries.new_full((len(queries), limit), -1, dtype=torch.int32)
     parts = (values.split(_QUERIES_AT_ONCE) for values in (queries, cloud_of_rows(lengths, len(queries)), near))
@@ -50,7 +49,8 @@ def reference(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) ->
 def cpu(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
     near = torch.empty(len(queries), limit, dtype=torch.int32)
     cells = (*_layout(grid.points.numpy(), grid.keys.numpy(), grid.order.numpy()), *grid.numbering.steps)
-    run(_search, len(queries), 2000, queries, grid.keys_of(queries, lengths), *cells, _squared_reach(grid), near)
+    asked = (queries, grid.keys_of(queries, lengths))
+    run(_search, len(queries), 2000, *asked, *cells, squared_reach(grid.radius), near)
     return near
 
 
@@ -60,12 +60,12 @@ def cuda(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tens
     step_x, step_y = map(np.int64, grid.numbering.steps)
     cells = (grid.points, grid.keys, grid.order, len(grid.keys), step_x, step_y)
     search = Kernel("radius_neighbors", "radius_neighbors")
-    launch(search, blocks_for(len(queries)), *asked, *cells, _squared_reach(grid), limit, best)
+    launch(search, blocks_for(len(queries)), *asked, *cells, squared_reach(grid.radius), limit, best)
     return best.T.to(torch.int32, memory_format=torch.contiguous_format)  # a key's low half is its row
 
 
-def _squared_reach(grid: SearchGrid) -> float:
-    return float(np.float32(grid.radius) ** 2)
+def squared_reach(radius: float) -> float:
+    return float(np.float32(radius) ** 2)
 
 
 @kernel
@@ -151,7 +151,7 @@ def _keep_best(bits: np.ndarray, rows: np.ndarray, count: int, limit: int, keys:
                 spare[place], place = spare[place - gap], place - gap
             spare[place] = key
     for rank in range(min(count, limit)):
-        bits[rank], rows[rank] = spare[rank] >> 32, spare[rank] & 0x7FFFFFFF
+        bits[rank], rows[rank] = spare[rank] >> 32, spare[rank] & ROW_BITS
     return min(count, limit)
 
 
@@ -223,7 +223,7 @@ def _search(
                 store(word_squared, part, distances, LANES)
                 nearest = minimum(nearest, distances)
             if limit == 1:
-                bound = min(bound, -largest(negated(nearest)))
+                bound = min(bound, smallest(nearest))
             close = word_at_most(word_squared, 0, bound)
             while close:
                 lane = np.uint64(lowest_bit(close))

@@ -1,10 +1,19 @@
 """What the plain-torch references share."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 # The references build every pairwise or per-neighbour tensor; they work in pieces of about this many values.
 PIECE = 1 << 24
+_VALUES_IN_CACHE = 1 << 20
+
+
+def pieces(count: int, width: int) -> Iterator[slice]:
+    """Slices of `count` rows of `width` values, each small enough to stay in cache."""
+    step = max(1, _VALUES_IN_CACHE // width)
+    return (slice(first, first + step) for first in range(0, count, step))
 
 
 def take(rows: Tensor, index: Tensor) -> Tensor:

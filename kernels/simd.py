@@ -104,6 +104,10 @@ def _maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+def _minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
 def _sum_first(builder: Any, value: Any, count: Any) -> Any:
     kept = builder.fcmp_ordered("<", _FLOATS([float(lane) for lane in range(LANES)]), count)
     return _fold(builder, builder.select(kept, value, _FLOATS([0.0] * LANES)), builder.fadd)
@@ -120,8 +124,9 @@ absolute = _lanewise(lambda builder, a: _call(builder, "fabs.v16f32", _FLOATS, a
 root = _lanewise(lambda builder, a: _call(builder, "sqrt.v16f32", _FLOATS, a))
 fma = _lanewise(lambda builder, a, b, c: _call(builder, "fmuladd.v16f32", _FLOATS, a, b, c))
 maximum = _lanewise(_maximum)
-minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+minimum = _lanewise(_minimum)
 largest = _lanewise(lambda builder, a: _fold(builder, a, partial(_maximum, builder)), result=types.float32)
+smallest = _lanewise(lambda builder, a: _fold(builder, a, partial(_minimum, builder)), result=types.float32)
 sum_first = _lanewise(_sum_first, result=types.float32)  # of the first `count` lanes
 mask_at_most = _lanewise(_mask_at_most, result=types.int64)  # bit i is set where lane i <= limit
 _as_exponent = _lanewise(_shift_into_exponent)
@@ -155,6 +160,21 @@ def store(_: Any, array: Any, offset: Any, value: Any, count: Any) -> Any:
                 _call(builder, "masked.store.v16f32.p0", ir.VoidType(), vector, address, _INT(4), kept)
 
     return types.void(array, types.int64, _lanes, types.int64), emit
+
+
+@intrinsic
+def shift_in(_: Any, keys: Any, offset: Any, key: Any) -> Any:
+    """Insert `key` among sixteen ascending int64 keys, with no branch. The largest of the seventeen drops out."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        key = _broadcast(builder, values[2])
+        address = builder.bitcast(_address(context, builder, signature, values), key.type.as_pointer())
+        old = builder.load(address, align=8, typ=key.type)
+        moved = builder.shuffle_vector(old, key, _INTS([LANES, *range(LANES - 1)]))
+        moved = _call(builder, "smax.v16i64", key.type, moved, key)
+        builder.store(_call(builder, "smin.v16i64", key.type, moved, old), address, align=8)
+
+    return types.void(keys, types.int64, types.int64), emit
 
 
 @intrinsic

@@ -1,7 +1,8 @@
 """Users' arrays as checked tensors: one cloud, a batch, or packed rows with their lengths."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,14 @@ def as_tensor(values: Any) -> Tensor:
     array = np.asarray(values)
     if array.dtype.kind not in "fiu":
         raise ValueError(f"expected an array of numbers, got one of type {array.dtype}")
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A"]))
+    if not (array.flags.carray and array.dtype.isnative):
+        array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(array)
 
 
 def check_finite(batch: Tensor, name: Callable[[int], str]) -> None:
     """Refuse a (B, N, C) batch that holds NaN, infinity or a huge value. `name(b)` says whose it is."""
-    if not batch.numel() or batch.abs().max().item() <= LARGEST_COORDINATE:
+    if not batch.numel() or all(abs(end.item()) <= LARGEST_COORDINATE for end in batch.aminmax()):
         return
     member, row, _ = (~(batch.double().abs() <= LARGEST_COORDINATE)).nonzero()[0].tolist()
     raise ValueError(
@@ -45,39 +48,54 @@ class Clouds:
         if tensor.dim() not in ((2,) if self.packed else (2, 3)) or tensor.shape[-1] != 3:
             expected = "(ΣN, 3) when lengths are given" if self.packed else "(N, 3) or (B, N, 3)"
             raise ValueError(f"{name} must have shape {expected}, got {self.shape}")
-        self.rows = (tensor if tensor.is_floating_point() else tensor.double()).reshape(-1, 3)
+        self.rows = (tensor if tensor.is_floating_point() else tensor.double()).flatten(0, -2)
         self.single = tensor.dim() == 2 and not self.packed
-        sizes = np.full(self.shape[:-2] or 1, self.shape[-2]) if lengths is None else whole_numbers(lengths, "lengths")
-        if sizes.ndim != 1 or not len(sizes) or sizes.min() < 0 or sizes.sum() != len(self.rows):
-            raise ValueError(f"{name} has {len(self.rows)} rows, which cannot be clouds of lengths {sizes}")
-        if not may_be_empty and not sizes.min():
-            raise ValueError(f"cloud {sizes.argmin()} of {name} is empty; expected at least one point")
-        if 3 * int(sizes.max()) > MOST_VALUES:
-            raise ValueError(f"a cloud may hold at most {MOST_VALUES // 3:,} points, got {sizes.max():,}")
-        self.sizes: list[int] = sizes.tolist()
-        self.starts = torch.from_numpy(sizes.cumsum() - sizes).to(tensor.device)
+        count = self.rows.shape[0]
+        if lengths is None:
+            sizes = [self.shape[-2]] * (1 if self.single else self.shape[0])
+        else:
+            given = whole_numbers(lengths, "lengths")
+            sizes = given.tolist() if given.ndim == 1 else []
+        if not sizes or min(sizes) < 0 or sum(sizes) != count:
+            wanted = np.asarray(sizes if lengths is None else given)
+            raise ValueError(f"{name} has {count} rows, which cannot be clouds of lengths {wanted}")
+        if not may_be_empty and 0 in sizes:
+            raise ValueError(f"cloud {sizes.index(0)} of {name} is empty; expected at least one point")
+        if 3 * count > MOST_VALUES:
+            raise ValueError(f"{name} may hold at most {MOST_VALUES // 3:,} points, got {count:,}")
+        self.sizes: list[int] = sizes
 
-    def checked(self) -> tuple[Tensor, Tensor]:
-        """The finite rows, and the clouds' lengths."""
+    @cached_property
+    def lengths(self) -> Tensor:
+        return torch.from_numpy(np.array(self.sizes, np.int64)).to(self.rows.device)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        return self.lengths.cumsum(0) - self.lengths
+
+    def checked(self) -> Tensor:
+        """The rows, if they are finite."""
         check_finite(self.rows[None], lambda _: self.name)
-        return self.rows, torch.tensor(self.sizes, device=self.rows.device)
+        return self.rows
 
     def row_numbers(self, members: list[int]) -> Tensor:
         return self.starts[members, None] + torch.arange(self.sizes[members[0]], device=self.rows.device)
 
-    def offsets(self, members: list[int]) -> Tensor:
-        return self.starts[members] * self.packed
+    def numbered(self, indices: Tensor, members: list[int]) -> Tensor:
+        """Turn these clouds' own indices, (B, ...), into rows of the packed array if there is one."""
+        return indices.add_(self.starts[members].view(-1, *[1] * (indices.dim() - 1))) if self.packed else indices
 
     def batch(self, members: list[int]) -> Tensor:
         everything = len(members) == len(self.sizes)
-        batch = self.rows.unflatten(0, (len(members), -1)) if everything else self.rows[self.row_numbers(members)]
+        batch = self.rows.view(len(members), -1, 3) if everything else self.rows[self.row_numbers(members)]
         check_finite(batch, lambda member: f"cloud {members[member]} of {self.name}")
         return batch
 
 
 def packed(name: str, points: ArrayLike, lengths: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
     """Clouds in any layout as checked (ΣN, 3) rows and their lengths."""
-    return Clouds(name, points, lengths).checked()
+    clouds = Clouds(name, points, lengths)
+    return clouds.checked(), clouds.lengths
 
 
 def paired(
@@ -93,12 +111,12 @@ def paired(
     return asked, clouds
 
 
-def alike(sizes: list[Any]) -> Iterator[list[int]]:
+def alike(sizes: list[Any]) -> list[list[int]]:
     """The clouds of each size, which can share a launch."""
     members = defaultdict(list)
     for index, size in enumerate(sizes):
         members[size].append(index)
-    return iter(members.values())
+    return list(members.values())
 
 
 def recentred(*batches: Tensor) -> list[Tensor]:
@@ -115,16 +133,14 @@ def middles(rows: Tensor, lengths: Tensor) -> Tensor:
     return rows[picks].double().median(1).values
 
 
-def recentred_rows(asked: Clouds, clouds: Clouds) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`recentred` for packed clouds, each on its own: the queries and their lengths, then the points and theirs."""
-    (queries, query_lengths), (rows, lengths) = asked.checked(), clouds.checked()
+def recentred_rows(asked: Clouds, clouds: Clouds) -> tuple[Tensor, Tensor]:
+    """`recentred` for packed clouds, each on its own: the queries, then the points."""
+    queries, rows = asked.checked(), clouds.checked()
     if torch.float64 in (rows.dtype, queries.dtype):
-        origins = middles(rows, lengths)
-        queries, rows = (
-            queries - origins.repeat_interleave(query_lengths, 0),
-            rows - origins.repeat_interleave(lengths, 0),
-        )
-    return queries.float().contiguous(), query_lengths, rows.float().contiguous(), lengths
+        origins = middles(rows, clouds.lengths)
+        queries = queries - origins.repeat_interleave(asked.lengths, 0)
+        rows = rows - origins.repeat_interleave(clouds.lengths, 0)
+    return queries.float(), rows.float()
 
 
 def as_indices(name: str, values: Any, least: int, rows: int) -> Tensor:

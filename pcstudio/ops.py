@@ -5,8 +5,7 @@ of the packed array. Results are tensors on the input's device, without gradient
 """
 
 import math
-from collections.abc import Callable, Iterator
-from types import ModuleType
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -14,21 +13,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pcstudio import checks
-from pcstudio.devices import backend_for
-from pcstudio.kernels import dense as _dense
-from pcstudio.kernels import embed as _embed
-from pcstudio.kernels import farthest_points as _farthest_points
-from pcstudio.kernels import grid_subsample as _grid_subsample
-from pcstudio.kernels import interaction as _interaction
-from pcstudio.kernels import interpolate as _interpolate
-from pcstudio.kernels import knn as _knn
-from pcstudio.kernels import radius_neighbors as _radius_neighbors
-from pcstudio.kernels import stage as _stage
-from pcstudio.kernels import summarize as _summarize
-from pcstudio.kernels.code import Code
-from pcstudio.kernels.grid import Cells, SearchGrid, cloud_of_rows
-from pcstudio.kernels.interaction import Reach
-from pcstudio.kernels.reference import squared_length, take
+from pcstudio.dispatch import AnyCode, run, unchecked
+from pcstudio.kernels import nearest, nearest_within
+from pcstudio.kernels.grid import Cells
 from pcstudio.layouts import (
     LARGEST_COORDINATE,
     MOST_VALUES,
@@ -54,10 +41,7 @@ __all__ = [
     "stage",
 ]
 
-AnyCode = Code | Callable[[Tensor, int], Tensor]
-
 _MOST_RESULTS = 2**31
-_VALUES_AT_ONCE = 2**20
 
 
 class Neighbors(NamedTuple):
@@ -91,7 +75,7 @@ class Neighborhood:
         check: bool = True,
     ) -> None:
         if check:
-            queries, _, points, _ = recentred_rows(*paired(queries, points, lengths, query_lengths))
+            queries, points = recentred_rows(*paired(queries, points, lengths, query_lengths))
             indices = as_indices("indices", indices, -1, len(points))
             same_device(points=points, indices=indices)
             if indices.dim() != 2 or len(indices) != len(queries):
@@ -116,11 +100,17 @@ def farthest_points(points: ArrayLike, count: int, *, lengths: ArrayLike | None 
     for index, size in enumerate(clouds.sizes):
         if size < count:
             raise ValueError(f"cannot sample {count} points from cloud {index}, which has {size}")
+
+    def sample(members: list[int]) -> Tensor:
+        return clouds.numbered(unchecked.farthest_points(*recentred(clouds.batch(members)), count).long(), members)
+
+    groups = alike(clouds.sizes)
+    if len(groups) == 1:
+        return sample(groups[0])[0] if clouds.single else sample(groups[0])
     chosen = clouds.rows.new_empty((len(clouds.sizes), count), dtype=torch.long)
-    for members in alike(clouds.sizes):
-        (batch,) = recentred(clouds.batch(members))
-        chosen[members] = unchecked.farthest_points(batch, count) + clouds.offsets(members)[:, None]
-    return chosen[0] if clouds.single else chosen
+    for members in groups:
+        chosen[members] = sample(members)
+    return chosen
 
 
 def knn(
@@ -139,19 +129,21 @@ def knn(
     asked, clouds = paired(queries, points, lengths, query_lengths)
     width = min(checks.whole("k", k), max(clouds.sizes))
     _check_results(len(asked.rows), width)
-    indices = clouds.rows.new_full((len(asked.rows), width), -1, dtype=torch.long)
-    distances = torch.full_like(indices, math.inf, dtype=torch.float32)
-    for members in alike(list(zip(asked.sizes, clouds.sizes, strict=True))):
-        if not asked.sizes[members[0]]:
-            continue
+
+    def search(members: list[int]) -> tuple[Tensor, Tensor]:
         batch, centres = recentred(clouds.batch(members), asked.batch(members))
-        near = unchecked.knn(centres, batch, min(width, batch.shape[1]))
-        rows, found = asked.row_numbers(members), near.shape[2]
-        for part in _pieces(near.shape[1], len(members) * found):
-            squared, order = squared_length(take(batch, near[:, part]) - centres[:, part, None]).sort(stable=True)
-            indices[rows[:, part], :found] = near[:, part].gather(2, order) + clouds.offsets(members)[:, None, None]
-            distances[rows[:, part], :found] = squared.sqrt()
-    return Neighbors(indices.view(*asked.shape[:-1], width), distances.view(*asked.shape[:-1], width))
+        indices, distances = run(nearest, centres, batch, min(width, batch.shape[1]))
+        return clouds.numbered(indices, members), distances
+
+    groups = alike(list(zip(asked.sizes, clouds.sizes, strict=True)))
+    if len(groups) == 1 and len(asked.rows):
+        return _shaped(asked, *search(groups[0]))
+    indices, distances = _none_found(asked, width)
+    for members in groups:
+        if asked.sizes[members[0]]:
+            rows, found = asked.row_numbers(members), min(width, clouds.sizes[members[0]])
+            indices[rows, :found], distances[rows, :found] = search(members)
+    return _shaped(asked, indices, distances)
 
 
 def radius_neighbors(
@@ -170,26 +162,18 @@ def radius_neighbors(
     asked, clouds = paired(queries, points, lengths, query_lengths)
     radius, limit = checks.number("radius", radius, 1e-15, LARGEST_COORDINATE), checks.whole("limit", limit)
     _check_results(len(asked.rows), limit)
-    centres, centre_lengths, rows, row_lengths = recentred_rows(asked, clouds)
-    near = centres.new_empty((0, limit), dtype=torch.int32)
-    if len(centres):
-        near = unchecked.radius_neighbors(centres, centre_lengths, SearchGrid.of(rows, radius, row_lengths), limit)
-    distances = torch.empty_like(near, dtype=torch.float32)
-    for part in _pieces(len(near), limit):
-        lengths_squared = squared_length(rows[near[part]] - centres[part, None])
-        distances[part] = lengths_squared.sqrt_().masked_fill_(near[part] < 0, math.inf)
-    indices = near.long()
-    if not clouds.packed:
-        indices.sub_(clouds.starts[cloud_of_rows(centre_lengths, len(centres)), None]).clamp_(min=-1)
-    return Neighbors(indices.view(*asked.shape[:-1], limit), distances.view(*asked.shape[:-1], limit))
+    centres, rows = recentred_rows(asked, clouds)
+    if not len(centres):
+        return _shaped(asked, *_none_found(asked, limit))
+    return _shaped(asked, *run(nearest_within, centres, asked.sizes, rows, clouds.sizes, radius, limit, clouds.packed))
 
 
 def grid_subsample(points: ArrayLike, cell: float, *, lengths: ArrayLike | None = None) -> Subsample:
     """The mean of the points in each cell of a grid anchored at the origin. float64 stays float64."""
     clouds = Clouds("points", points, lengths)
-    rows, sizes = clouds.checked()
+    rows = clouds.checked()
     rows = rows if rows.dtype == torch.float64 else rows.float()
-    cells = Cells.of(rows, checks.number("cell", cell, 1e-15, LARGEST_COORDINATE), sizes)
+    cells = Cells.of(rows, checks.number("cell", cell, 1e-15, LARGEST_COORDINATE), clouds.lengths)
     if rows.dtype == torch.float64:  # float32 is enough for the offsets inside a cell
         firsts = rows[cells.order[cells.starts[:-1]]]
         means = firsts + unchecked.grid_subsample((rows - firsts[cells.inverse]).float(), cells)
@@ -231,70 +215,13 @@ def stage(
     return out[0] if clouds.single else out
 
 
-class unchecked:
-    """The operators for callers that made their own float32 and int32 batches; each is described in `kernels`.
-
-    Checks wait for the device, which would cost a small batch more than its kernels do.
-    """
-
-    @staticmethod
-    def farthest_points(points: Tensor, count: int) -> Tensor:
-        return _run(_farthest_points, points, count)
-
-    @staticmethod
-    def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
-        return _run(_knn, queries, points, k)
-
-    @staticmethod
-    def embed(queries: Tensor, points: Tensor, code: AnyCode, width: int) -> Tensor:
-        return _run(_embed, queries, points, code, width) if isinstance(code, Code) else code(queries, width)
-
-    @staticmethod
-    def stage(points: Tensor, features: Tensor, centres: Tensor, near: Tensor, code: AnyCode, centred: bool) -> Tensor:
-        arguments = (points, features, centres, near, code, centred)
-        return _run(_stage, *arguments) if isinstance(code, Code) else _stage.reference(*arguments)
-
-    @staticmethod
-    def summarize(features: Tensor) -> Tensor:
-        return _run(_summarize, features)
-
-    @staticmethod
-    def interpolate(queries: Tensor, own: Tensor, points: Tensor, features: Tensor, near: Tensor) -> Tensor:
-        return _run(_interpolate, queries, own, points, features, near)
-
-    @staticmethod
-    def grid_subsample(values: Tensor, cells: Cells) -> Tensor:
-        return _run(_grid_subsample, values, cells.order, cells.starts)
-
-    @staticmethod
-    def radius_neighbors(queries: Tensor, lengths: Tensor, grid: SearchGrid, limit: int) -> Tensor:
-        return _run(_radius_neighbors, queries, lengths, grid, limit)
-
-    @staticmethod
-    def dense(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
-        """Without gradients."""
-        return _run(_dense, rows, weights, bias, relu)
-
-    @staticmethod
-    def interaction(features: Tensor, reach: Reach, weights: Tensor | None, gain: Tensor | None) -> Tensor:
-        """Differentiable in features, weights and gain. Half precision is widened.
-
-        float64, and more kernel points than the fused kernels hold, take the reference.
-        """
-        if features.dtype == torch.float64 or len(reach.kernel_points) > _interaction.MOST_KERNEL_POINTS:
-            return _interaction.reference(features, reach, weights, gain)
-        weights, gain = (None if values is None else values.float() for values in (weights, gain))
-        return _run(_interaction, features.float(), reach, weights, gain)
+def _none_found(asked: Clouds, width: int) -> tuple[Tensor, Tensor]:
+    indices = asked.rows.new_full((len(asked.rows), width), -1, dtype=torch.long)
+    return indices, torch.full_like(indices, math.inf, dtype=torch.float32)
 
 
-def _run(operator: ModuleType, *arguments: Any) -> Tensor:
-    implementation = getattr(operator, backend_for(arguments[0].device))
-    return implementation(*(value.contiguous() if isinstance(value, Tensor) else value for value in arguments))
-
-
-def _pieces(count: int, width: int) -> Iterator[slice]:
-    step = max(1, _VALUES_AT_ONCE // width)
-    return (slice(first, first + step) for first in range(0, count, step))
+def _shaped(asked: Clouds, *results: Tensor) -> Neighbors:
+    return Neighbors(*(result.view(*asked.shape[:-1], result.shape[-1]) for result in results))
 
 
 def _check_results(queries: int, width: int) -> None:

@@ -6,7 +6,6 @@ import torch
 
 import pcstudio as pcs
 from pcstudio import ops
-from pcstudio.kernels import knn_tree
 
 
 def random_points(*shape, seed=0):
@@ -98,7 +97,6 @@ def test_the_tree_finds_what_the_exhaustive_search_does(seed):
     # Coarse rounding makes ties and duplicates, and a zero scale flattens an axis.
     points = (random_points(size, seed=seed) * random.choice([0, 1, 30], 3)).round(seed % 3).astype(np.float32)
     queries = np.concatenate([points[:200], random_points(100, seed=99) * 40])
-    assert knn_tree.pays(len(queries), size, k)
     assert ops.knn(queries, points, k).indices.tolist() == slow_knn(queries, points, k)
 
 

@@ -1,0 +1,68 @@
+"""Sorting points into cells on the CPU: a cell's number and a row share one int64, which NumPy sorts quickly."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio.kernels.cpu import kernel
+from pcstudio.kernels.simd import inlined
+
+
+def sort_into_cells(points: Tensor, cell: float, lengths: Tensor) -> list[Tensor] | None:
+    """The fields of `grid.Cells`, or None where the points' box has too many cells to leave room for the row."""
+    rows, sizes = points.contiguous().numpy(), lengths.numpy()
+    keys, row_bits = np.empty(len(rows), np.int64), len(rows).bit_length()
+    if not _number(rows, rows.dtype.type(cell), sizes, row_bits, keys):
+        return None
+    keys.sort()
+    order, starts, inverse, counts = keys, np.empty(len(keys) + 1, np.int64), np.empty_like(keys), np.empty_like(sizes)
+    cells = _group(order, sizes, row_bits, starts, inverse, counts)
+    return [torch.from_numpy(part) for part in (order, starts[: cells + 1], inverse, counts)]
+
+
+@inlined
+def _extent(points: np.ndarray, axis: int, cell: float) -> tuple[float, float]:
+    """The first cell along an axis, and how many there are."""
+    least = most = points[0, axis]
+    for row in range(len(points)):
+        value = points[row, axis]
+        least, most = value if value < least else least, value if value > most else most
+    low = np.float64(np.floor(least / cell))
+    return low, np.floor(most / cell) - low + 1
+
+
+@kernel
+def _number(points: np.ndarray, cell: float, lengths: np.ndarray, row_bits: int, keys: np.ndarray) -> bool:
+    (low_x, side_x), (low_y, side_y) = _extent(points, 0, cell), _extent(points, 1, cell)
+    low_z, side_z = _extent(points, 2, cell)
+    if not len(lengths) * side_x * side_y * side_z < math.ldexp(1.0, 62 - row_bits):
+        return False
+    start = 0
+    for cloud in range(len(lengths)):
+        for row in range(np.uint64(start), np.uint64(start + lengths[cloud])):
+            key = cloud * int(side_x) + int(np.floor(points[row, 0] / cell) - low_x)
+            key = key * int(side_y) + int(np.floor(points[row, 1] / cell) - low_y)
+            key = key * int(side_z) + int(np.floor(points[row, 2] / cell) - low_z)
+            keys[row] = key << row_bits | np.int64(row)
+        start += lengths[cloud]
+    return True
+
+
+@kernel
+def _group(
+    keys: np.ndarray, lengths: np.ndarray, row_bits: int, starts: np.ndarray, inverse: np.ndarray, counts: np.ndarray
+) -> int:
+    """Leave only the rows in the sorted keys, fill the other arrays, and count the cells."""
+    start, cells, previous = 0, 0, -1
+    for cloud in range(len(lengths)):
+        before = cells
+        for place in range(np.uint64(start), np.uint64(start + lengths[cloud])):
+            number, row = keys[place] >> row_bits, keys[place] & ((1 << row_bits) - 1)
+            starts[np.uint64(cells)] = place
+            cells += number != previous
+            keys[place], inverse[np.uint64(row)], previous = row, cells - 1, number
+        start, counts[cloud] = start + lengths[cloud], cells - before
+    starts[cells] = start
+    return cells

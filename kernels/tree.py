@@ -1,0 +1,145 @@
+"""A k-d tree over packed clouds on the CPU, sixteen wide so that one instruction tests all children of a node.
+
+A leaf holds sixteen points, and any other node the boxes of sixteen children. Node n owns the slots from 16n on.
+All leaves come first. Splitting by count keeps the depth the same whatever the duplicates and outliers.
+"""
+
+import math
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from pcstudio.kernels.cpu import ROW_BITS, kernel, run
+from pcstudio.kernels.simd import LANES, inlined, largest, load, smallest
+
+_ONE_TASK = 1 << 12  # points that are split all the way down while they are in cache
+_PROBES = 16
+
+
+class Tree(NamedTuple):
+    lows: np.ndarray  # (3, slots) a point, or a box's low corner; x is infinite in an empty slot
+    highs: np.ndarray  # (3, slots after the leaves') a box's high corner
+    rows: np.ndarray  # (slots,) a point's packed row, or the lowest in a box
+    children: np.ndarray  # (nodes,) the first of a node's consecutive children, or -1 for a leaf
+    roots: np.ndarray  # (clouds,)
+
+    @classmethod
+    def of(cls, points: Tensor, sizes: list[int]) -> "Tree":
+        """For (ΣN, 3) points."""
+        starts = [0, *accumulate(sizes)]
+        keys = np.arange(len(points))
+        width = 1 << (max(sizes) - 1).bit_length()
+        while width > LANES:
+            finest = width // 2 if width > _ONE_TASK else LANES
+            spans = [(at, min(at + width, end)) for start, end in pairwise(starts) for at in range(start, end, width)]
+            cost = 100 * len(keys) // len(spans) * (width // finest).bit_length()
+            run(_split, len(spans), cost, np.array(spans), width, finest, points, keys)
+            width = finest
+        return cls(*_bound(points.numpy(), keys, np.array(starts)))
+
+
+@inlined
+def _widest_axis(points: np.ndarray, keys: np.ndarray, start: int, stop: int) -> int:
+    """Judged from a few points, which an outlier is seldom among."""
+    widest, extent = 0, np.float32(0)
+    for axis in range(3):
+        least, most = np.float32(math.inf), np.float32(-math.inf)
+        for probe in range(_PROBES):
+            value = points[keys[np.uint64(start + (stop - start) * probe // _PROBES)] & ROW_BITS, axis]
+            least, most = value if value < least else least, value if value > most else most
+        if most - least > extent:
+            widest, extent = axis, most - least
+    return widest
+
+
+@inlined
+def _select(keys: np.ndarray, start: int, middle: int, stop: int) -> None:
+    """Move the smaller of distinct keys before `middle`: quickselect, with no branch on a key."""
+    draw = start
+    while start < middle < stop:
+        draw = (draw * 1103515245 + 12345) & ROW_BITS  # scattered pivots keep it linear on ordered scans
+        size = stop - start
+        offset = draw * (size // 3) >> 31
+        a, b, c = keys[start + offset], keys[start + size // 2], keys[stop - 1 - offset]
+        pivot = max(min(a, b), min(max(a, b), c))
+        pivot -= pivot == max(a, b, c)  # of two keys, only the first may go left
+        left = np.uint64(start)
+        for place in range(np.uint64(start), np.uint64(stop)):
+            key = keys[place]
+            keys[place], keys[left] = keys[left], key
+            left += np.uint64(key <= pivot)
+        cut = np.int64(left)
+        start, stop = (cut, stop) if cut <= middle else (start, cut)
+
+
+@kernel
+def _split(
+    first: int, last: int, spans: np.ndarray, widest: int, finest: int, points: np.ndarray, keys: np.ndarray
+) -> None:
+    """Halve each span again and again, from `widest` points to `finest`. A key is a coordinate above its row."""
+    for span in range(first, last):
+        width = widest
+        while width > finest:
+            for start in range(spans[span, 0], spans[span, 1] - width // 2, width):
+                stop = min(start + width, spans[span, 1])
+                axis = _widest_axis(points, keys, start, stop)
+                for place in range(np.uint64(start), np.uint64(stop)):
+                    row = keys[place] & ROW_BITS
+                    bits = np.int64(np.float32(points[row, axis]).view(np.int32))
+                    keys[place] = (bits ^ (bits >> 31 & ROW_BITS)) << 32 | row  # negative floats order backwards
+                _select(keys, start, start + width // 2, stop)
+            width //= 2
+
+
+@inlined
+def _parents(count: int) -> int:
+    return (count + LANES - 1) // LANES
+
+
+@kernel
+def _bound(points: np.ndarray, keys: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The fields of `Tree`, from the leaves up."""
+    leaves = nodes = 0
+    for cloud in range(len(starts) - 1):
+        count = _parents(starts[cloud + 1] - starts[cloud])
+        leaves, nodes = leaves + count, nodes + count
+        while count > 1:
+            count = _parents(count)
+            nodes += count
+    lows, highs = np.empty((3, nodes * LANES), np.float32), np.empty((3, (nodes - leaves) * LANES), np.float32)
+    rows, children = np.empty(nodes * LANES, np.int32), np.empty(nodes, np.int32)
+    roots = np.empty(len(starts) - 1, np.int32)
+
+    leaf, parent = 0, leaves
+    for cloud in range(len(roots)):
+        size = starts[cloud + 1] - starts[cloud]
+        level, count = leaf, _parents(size)
+        for place in range(count * LANES):  # the last point fills spare slots until the boxes are made
+            row = rows[leaf * LANES + place] = keys[starts[cloud] + min(place, size - 1)] & ROW_BITS
+            children[leaf + place // LANES] = -1
+            for axis in range(3):
+                lows[axis, leaf * LANES + place] = points[row, axis]
+        used, spare = leaf * LANES + size, (leaf + count) * LANES
+        leaf += count
+        while True:
+            for place in range(_parents(count) * LANES if count > 1 else 0):
+                child, slot = level + min(place, count - 1), parent * LANES + place
+                children[slot // LANES] = level + place // LANES * LANES
+                lowest = ROW_BITS
+                for lane in range(LANES):
+                    lowest = min(lowest, rows[np.uint64(child * LANES + lane)])
+                rows[slot] = lowest
+                for axis in range(3):
+                    low = load(lows, axis * lows.shape[1] + child * LANES)
+                    high = low if child < leaves else load(highs, axis * highs.shape[1] + (child - leaves) * LANES)
+                    lows[axis, slot], highs[axis, slot - leaves * LANES] = smallest(low), largest(high)
+            for slot in range(used, spare):
+                lows[0, slot] = math.inf
+            if count == 1:
+                break
+            used, spare = parent * LANES + count, (parent + _parents(count)) * LANES
+            level, count, parent = parent, _parents(count), parent + _parents(count)
+        roots[cloud] = level
+    return lows, highs, rows, children, roots
