@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+_FEWEST_MACS = 1 << 24  # oneDNN compiles for each new shape, which takes longer than a smaller product
 
 
 def reference(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
@@ -18,7 +19,7 @@ def reference(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor
 
 
 def cpu(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
-    if not _HAS_ONEDNN or not rows.dtype == weights.dtype == torch.float32:
+    if not _HAS_ONEDNN or len(rows) * weights.numel() < _FEWEST_MACS or not rows.dtype == weights.dtype == torch.float32:
         return reference(rows, weights, bias, relu)
     return torch.ops.mkldnn._linear_pointwise(rows, weights, bias, "relu" if relu else "none", [], "")
 
