@@ -1,7 +1,7 @@
 """The grid pyramid: ever coarser points, and who neighbours whom."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,22 @@ class Pyramid:
         """What a layer on this level needs; if `strided`, its queries are the next level's points."""
         indices = self.strided[level] if strided else self.neighbors[level]
         return Neighborhood(self.points[level + strided], self.points[level], indices, check=False)
+
+    def narrowed(self, radii: Sequence[float]) -> "Pyramid":
+        """As if built with smaller `radii`: neighbours are nearest first, so those beyond them just drop out."""
+        if tuple(radii) == self.radii:
+            return self
+        if len(radii) != len(self.points) or any(new > old for new, old in zip(radii, self.radii, strict=False)):
+            raise ValueError(f"expected a radius for each level, none above {self.radii}, got {tuple(radii)}")
+
+        def within(level: int, strided: bool) -> Tensor:
+            near = self.around(level, strided)
+            distances = (near.points[near.indices] - near.queries[:, None]).norm(dim=2)
+            return near.indices.where(distances <= radii[level] * self.cell * 2**level, -1)
+
+        neighbors = [within(level, False) for level in range(len(self.neighbors))]
+        strided = [within(level, True) for level in range(len(self.strided))]
+        return replace(self, neighbors=neighbors, strided=strided, radii=tuple(radii))
 
     def pooled(self, values: Tensor, level: int) -> Tensor:
         """Each cell's mean of (rows, C) values given on the level below, or on the input points for level 0."""

@@ -1,0 +1,91 @@
+"""Short trainings of many architectures on the same batches, whose pyramids are built once."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcstudio.pids import kernel_points, losses
+from pcstudio.pids.architecture import Architecture
+from pcstudio.pids.layers import KPConv, PointInteraction
+from pcstudio.pids.model import Course, NetworkModel
+from pcstudio.pids.training import Batch, Recipe, Trainer
+from pcstudio.progress import progress
+from pcstudio.scenes.pyramid import Pyramid
+
+Labelled = tuple[Any, Any]  # shapes or clouds, and their labels
+
+
+class Trials:
+    """Trains by the recipe of `model`, an unfitted estimator whose architecture has the widest radii to be tried.
+
+    Its `random_state` picks the batches; a trial's seed picks only the weights and the dropout. Batches are kept
+    up to `most_bytes`, and the rest are built again for each trial.
+    """
+
+    def __init__(
+        self, model: NetworkModel, train: Labelled, validation: Labelled, *, device: torch.device, most_bytes: float
+    ) -> None:
+        self._model, self._device, self._room = copy.copy(model), device, most_bytes
+        self._validation = validation
+        self._course = self._model._course(*train, None, device, None)
+        vars(self._model).update(self._course.learnt)
+        self._unseen = self._model._course(*validation, None, device, self._model)
+        self._kept: dict[tuple[bool, int], Batch] = {}
+
+    @property
+    def checksums(self) -> dict[str, int]:
+        return {"training data": self._course.checksum, "validation data": self._unseen.checksum}
+
+    def train(self, architecture: Architecture, seed: int, *, plain_kernels: bool) -> Any:
+        """A fitted copy of the model. With `plain_kernels`, kernel points are neither turned nor jittered."""
+        model = copy.copy(self._model).set_params(architecture=architecture, device=self._device)
+        network = model._new_network(model.inputs_, len(model.classes_), seed)
+        for layer in network.modules():
+            if plain_kernels and isinstance(layer, PointInteraction | KPConv):
+                radius = layer.extent / kernel_points.EXTENT
+                layer.kernel_points = radius * kernel_points.disposition(len(layer.kernel_points))
+        trainer = Trainer(network.to(self._device), model._group(Recipe), seed)
+        with progress("Training", model.steps) as advance:
+            for step in range(model.steps):
+                trainer.step(self._batch(self._course, step, architecture))
+                advance(1)
+        model.network_ = trainer.averaged
+        model._history = [{"step": model.steps, **trainer.tally.read()}]
+        return model
+
+    @torch.no_grad()
+    def loss(self, model: Any, batches: int) -> float:
+        """Cross-entropy on batches of the validation data, over the classes that training saw."""
+        columns = self._model._known_classes(self._model, self._unseen.learnt)
+        if not columns:
+            raise ValueError("the validation data has none of the training data's classes")
+        logits, targets = [], []
+        for step in range(batches):
+            batch = self._batch(self._unseen, step, model.network_.architecture)
+            logits.append(model.network_(batch.features, batch.pyramid))
+            targets.append(torch.zeros_like(logits[-1]))
+            targets[-1][:, list(columns.values())] = batch.targets[:, list(columns)].float()
+        return float(losses.entropy(torch.cat(logits), torch.cat(targets)))
+
+    def score(self, model: Any) -> float:
+        """The estimator's own score on all the validation data: mIoU or accuracy."""
+        return model.score(*self._validation)
+
+    def _batch(self, course: Course, step: int, architecture: Architecture) -> Batch:
+        key = (course is self._unseen, step)
+        if (batch := self._kept.get(key)) is None:
+            batch = course.batch(step, np.random.default_rng([self._model.random_state, step, 0, 1 + key[0]]))
+            batch = batch._replace(pyramid=replace(batch.pyramid, cells=[]))  # only pooling reads the cells
+            self._room -= sum(tensor.nbytes for tensor in _tensors(batch))
+            if self._room >= 0:
+                self._kept[key] = batch
+        return batch._replace(pyramid=batch.pyramid.narrowed(architecture.radii))
+
+
+def _tensors(batch: Batch) -> list[Tensor]:
+    pyramid: Pyramid = batch.pyramid
+    return [batch.features, batch.targets, *pyramid.points, *pyramid.neighbors, *pyramid.strided, *pyramid.upsample]
