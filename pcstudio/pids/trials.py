@@ -36,9 +36,10 @@ class Trials:
         self._unseen = self._model._course(*validation, None, device, self._model)
         self._kept: dict[tuple[bool, int], Batch] = {}
 
-    @property
-    def checksums(self) -> dict[str, int]:
-        return {"training data": self._course.checksum, "validation data": self._unseen.checksum}
+    def describe(self) -> dict[str, Any]:
+        """The recipe, and checksums of the data, as JSON values."""
+        data = {"training data": self._course.checksum, "validation data": self._unseen.checksum}
+        return self._model._options() | data
 
     def train(self, architecture: Architecture, seed: int, *, plain_kernels: bool) -> Any:
         """A fitted copy of the model. With `plain_kernels`, kernel points are neither turned nor jittered."""

@@ -10,7 +10,7 @@ import numpy as np
 from pcstudio import checks
 from pcstudio.pids.architecture import ENCODER_STAGES, LEVELS, SKIP_FROM, Architecture, Stage
 from pcstudio.search.fields import Categorical, Field, Numeric
-from pcstudio.search.space import Config, Space
+from pcstudio.search.space import Candidates, Config, Space
 
 STAGE_FIELDS = ("kernel", "expansion", "depth", "width", "order")
 _KERNELS = (5, 7, 13)
@@ -85,7 +85,9 @@ class PidsSpace(Space):
 
     def architecture(self, config: Mapping[str, Any]) -> Architecture:
         """The network that a config, or a row of a frame, describes."""
-        config = self.configs(self.encode(config))[0]
+        return self._design(self.configs(self.encode(config))[0])
+
+    def _design(self, config: Config) -> Architecture:
         numbers = range(1, self.stage_count + 1)
         stages = tuple(Stage(*(config[f"{name}{number}"] for name in STAGE_FIELDS)) for number in numbers)
         radii = tuple(config.get(f"radius{level}", radius) for level, radius in enumerate(Architecture.radii))
@@ -98,13 +100,36 @@ class PidsSpace(Space):
         values |= {f"radius{level}": radius for level, radius in enumerate(architecture.radii)}
         return self.configs(self.encode(values))[0]
 
+    def largest(self) -> Architecture:
+        """The architecture with every field at its highest."""
+        return self._design(self.configs(self.counts[None] - 1)[0])
+
+    def parameters(self, candidates: Candidates) -> np.ndarray:
+        """Each candidate's trainable values, for the features and classes of `workload`."""
+        designs = map(self._design, self.configs(self.encode(candidates)))
+        return np.array([design.parameters(self.workload.in_features, self.workload.classes) for design in designs])
+
     def costs(self, genes: np.ndarray) -> np.ndarray:
-        return sum(table[tuple(genes[:, columns].T)] for columns, table in self._stage_macs) / 1e9
+        return self.stage_costs(genes).sum(1)
+
+    def stage_costs(self, genes: np.ndarray) -> np.ndarray:
+        """(n, stages) GMACs."""
+        return np.column_stack([table[tuple(genes[:, columns].T)] for columns, table in self._stage_macs]) / 1e9
+
+    def by_stage(self, genes: np.ndarray, field: str) -> np.ndarray:
+        """(n, stages) values of one of `STAGE_FIELDS`."""
+        names = [f"{field}{number}" for number in range(1, self.stage_count + 1)]
+        return np.column_stack([self.fields[name].column(genes[:, self.names.index(name)]) for name in names])
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """The level that each stage answers on."""
+        return list({block.stage: block.level + block.strided for block in self.largest().blocks()}.values())
 
     @cached_property
     def _stage_macs(self) -> list[tuple[list[int], np.ndarray]]:
         """A stage's MACs depend only on its own fields and the widths that feed it, so a table holds them all."""
-        some = self.architecture(self.configs(np.zeros((1, len(self.names)), int))[0])
+        some = self.largest()
         tables = []
         for number in range(1, self.stage_count + 1):
             feeding = [f"width{source}" for source in (number - 1, SKIP_FROM.get(number)) if source]

@@ -1,0 +1,126 @@
+"""A short training that stands in for a full one: the `evaluate` of a study of PIDS architectures."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pcstudio import checks, datasets, devices, pids
+from pcstudio.pids import presets
+from pcstudio.pids.trials import Labelled, Trials
+from pcstudio.search.pids_space import PidsSpace
+
+COMPACT: dict[str, Any] = {
+    "steps": 250,
+    "optimizer": "adamw",
+    "learning_rate": 0.02,
+    "weight_decay": 0.01,
+    "warmup": 0.1,
+    "average": 0.9,
+    "norm_momentum": 0.05,
+    "loss": "entropy",
+}
+_COMPACT_BALLS = {"balls": 6, "batch_points": 1700, "balance": 1.0, "field_dropout": 0.0, "field_noise": 0.0}
+_COMPACT_SHAPES = {"points": 512, "batch_size": 8}
+_STREETS = {"cell": 0.15, "features": ("height",)}
+_TRAINING_STREETS, _VALIDATION_STREETS = 24, 8
+_PAPER_SEQUENCES = (("00", "01", "02"), ("06",))
+
+# A worker is sent a new copy of its proxy with each candidate, so the pyramids are kept out here.
+_last_trials: dict[str, Trials] = {}
+
+
+class Proxy:
+    """Call it with a config and a seed to train that candidate for a few seconds. Higher scores are better.
+
+    Every candidate sees the same batches in the same order. A process builds their pyramids once and keeps up to
+    `cache_gb` of them for all the candidates that it trains.
+
+    Args:
+        space: a `Space.pids`. The classification space takes shapes, and the others scenes.
+        train, validation: data sets, labelled Clouds, or pairs (data, labels). Keep the test set out of both.
+        metric: "loss" scores minus the cross-entropy on `batches` validation batches, which is the least noisy.
+            "score" is the mIoU or the accuracy on all the validation data.
+        plain_kernels: leave out each layer's random turn of its kernel points, a source of noise.
+        head: a narrower head than the space's, to save time.
+        **options: of `pids.SceneSegmenter` or `pids.ShapeClassifier`, such as `steps`, `cell` and `features`.
+    """
+
+    def __init__(
+        self,
+        space: PidsSpace,
+        train: Any,
+        validation: Any,
+        *,
+        metric: str = "loss",
+        batches: int = 60,
+        plain_kernels: bool = True,
+        head: int | None = None,
+        cache_gb: float = 2.0,
+        device: devices.Device = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(space, PidsSpace):
+            raise ValueError(f"a Proxy trains the candidates of a Space.pids(...), got {space!r}")
+        checks.one_of("metric", metric, ("loss", "score"))
+        checks.one_of("plain_kernels", plain_kernels, (True, False))
+        if given := {"architecture", "width"} & set(options):
+            raise ValueError(f"each candidate sets its own {' and '.join(sorted(given))}")
+        self.space, self._device, self._data = space, device, (_labelled(train), _labelled(validation))
+        self._metric, self._batches, self._plain = metric, checks.whole("batches", batches), plain_kernels
+        self._bytes, self._name = 1e9 * checks.number("cache_gb", cache_gb, 0), uuid.uuid4().hex
+        widest = space.largest()
+        widest = replace(widest, head=head or widest.head)
+        self._model: Any = (
+            pids.ShapeClassifier(widest, **COMPACT | _COMPACT_SHAPES | options)
+            if widest.classifies
+            else pids.SceneSegmenter(widest, **COMPACT | _COMPACT_BALLS | options)
+        )
+
+    @classmethod
+    def streets(cls, space: PidsSpace | None = None, **options: Any) -> "Proxy":
+        """The proxy of the shipped table: the compact space, 24 generated streets to train and 8 to validate."""
+        scenes, _ = datasets.load("streets", train_scenes=_TRAINING_STREETS + _VALIDATION_STREETS)
+        parts = scenes[:_TRAINING_STREETS], scenes[_TRAINING_STREETS:]
+        return cls(space or PidsSpace("compact"), *parts, **_STREETS | options)
+
+    @classmethod
+    def paper(cls, semantickitti: Any, space: PidsSpace | None = None, **options: Any) -> "Proxy":
+        """The paper's proxy, from SemanticKITTI's training set: 4,500 steps on sequences 00 to 02, mIoU on 06."""
+        sequences = np.array([name.partition("/")[0] for name in getattr(semantickitti, "ids", ())])
+        if not all(np.isin(sequences, wanted).any() for wanted in _PAPER_SEQUENCES):
+            raise ValueError('expected the training set of datasets.load("semantickitti"), with sequences 00-02 and 06')
+        parts = [semantickitti.subset(np.isin(sequences, wanted)) for wanted in _PAPER_SEQUENCES]
+        recipe = {name: value for name, value in presets.SCENES["proxy"].items() if name != "architecture"}
+        recipe |= {"metric": "score", "plain_kernels": False, "head": presets.SCENES["proxy"]["architecture"].head}
+        return cls(space or PidsSpace(), *parts, **recipe | options)
+
+    def __call__(self, config: Mapping[str, Any], seed: int) -> float:
+        model, trials = self.fit(config, seed), self._trials()
+        return -trials.loss(model, self._batches) if self._metric == "loss" else trials.score(model)
+
+    def fit(self, config: Mapping[str, Any], seed: int = 0) -> Any:
+        """The candidate as this proxy trains it: a fitted estimator, which predicts, scores and saves."""
+        architecture = replace(self.space.architecture(config), head=self._model.architecture.head)
+        return self._trials().train(architecture, checks.whole("seed", seed, 0), plain_kernels=self._plain)
+
+    def describe(self) -> dict[str, Any]:
+        """All that a score depends on besides the config and the seed. A study resumes only if it is unchanged."""
+        own = {"metric": self._metric, "batches": self._batches, "plain_kernels": self._plain}
+        return own | self._trials().describe()
+
+    def _trials(self) -> Trials:
+        if (trials := _last_trials.get(self._name)) is None:
+            _last_trials.clear()
+            trials = Trials(self._model, *self._data, device=devices.resolve(self._device), most_bytes=self._bytes)
+            _last_trials[self._name] = trials
+        return trials
+
+
+def _labelled(data: Any) -> Labelled:
+    if isinstance(data, datasets.ShapeSet):
+        return data.points, data.labels
+    paired = isinstance(data, tuple) and len(data) == 2 and not hasattr(data[1], "points")
+    return data if paired else (data, None)
