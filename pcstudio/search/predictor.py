@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pcstudio import checks
 from pcstudio.estimator import Estimator
 from pcstudio.search.agreement import kendall_tau
 from pcstudio.search.space import Candidates, Space
@@ -13,6 +14,7 @@ class Predictor(Estimator):
     """A subclass gives `_fit` and `_predict`, which see genes and standardised scores."""
 
     space: Space
+    random_state: int
 
     def fit(self, candidates: Candidates, scores: Any) -> Self:
         """Candidates whose score is missing, such as a study's failures, are left out."""
@@ -26,14 +28,8 @@ class Predictor(Estimator):
         return kendall_tau(self.predict(candidates), scores)
 
     def fit_genes(self, genes: np.ndarray, scores: Any) -> Self:
-        scores = np.asarray(scores, float)
-        if scores.shape != (len(genes),):
-            raise ValueError(f"expected a score for each of {len(genes)} candidates, got shape {scores.shape}")
-        known = np.isfinite(scores)
-        if known.sum() < 2:
-            raise ValueError(f"a predictor needs at least 2 candidates with a score, got {known.sum()}")
-        mean, scale = float(scores[known].mean()), float(scores[known].std()) or 1.0
-        self._fit(genes[known], (scores[known] - mean) / scale)
+        genes, scores, mean, scale = standardized(genes, scores)
+        self._fit(genes, scores)
         self.mean_, self.scale_ = mean, scale
         return self
 
@@ -46,3 +42,37 @@ class Predictor(Estimator):
 
     def _predict(self, genes: np.ndarray) -> np.ndarray:
         raise NotImplementedError
+
+    def _seed(self) -> int:
+        return checks.whole("random_state", self.random_state, 0, 2**31 - 1)
+
+    def _state(self) -> dict[str, Any]:
+        raise ValueError(
+            f"cannot save a {type(self).__name__}: only the neural predictors fit in a file that holds no code. "
+            "Keep its table and fit it again"
+        )
+
+
+def scored(genes: np.ndarray, scores: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The candidates that have a score, and their scores."""
+    scores = np.asarray(scores, float)
+    if scores.shape != (len(genes),):
+        raise ValueError(f"expected a score for each of {len(genes)} candidates, got shape {scores.shape}")
+    known = np.isfinite(scores)
+    if known.sum() < 2:
+        raise ValueError(f"a predictor needs at least 2 candidates with a score, got {known.sum()}")
+    return genes[known], scores[known]
+
+
+def standardized(genes: np.ndarray, scores: Any) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """What `scored` gives, in standard scores, then the mean and scale that were taken out."""
+    genes, scores = scored(genes, scores)
+    mean, scale = float(scores.mean()), float(scores.std()) or 1.0
+    return genes, (scores - mean) / scale, mean, scale
+
+
+def line_through(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The slope and offset of the least-squares line; flat where x differs only by rounding."""
+    x = x.astype(float)
+    slope = float(np.mean((x - x.mean()) * y) / x.var()) if x.std() > 1e-5 else 0.0
+    return slope, float(y.mean() - slope * x.mean())
