@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pcstudio.pids import kernel_points, losses
 from pcstudio.pids.architecture import Architecture
-from pcstudio.pids.layers import KPConv, PointInteraction
+from pcstudio.pids.layers import KPConv, Norm, PointInteraction
 from pcstudio.pids.model import Course, NetworkModel
 from pcstudio.pids.training import Batch, Recipe, Trainer
 from pcstudio.progress import progress
@@ -60,14 +60,19 @@ class Trials:
 
     @torch.no_grad()
     def loss(self, model: Any, batches: int) -> float:
-        """Cross-entropy on batches of the validation data, over the classes that training saw."""
+        """Cross-entropy on batches of the validation data, over the classes that training saw.
+
+        Batch norm uses each batch's own statistics: after a short run its running ones are the largest noise.
+        """
         columns = self._model._known_classes(self._model, self._unseen.learnt)
         if not columns:
             raise ValueError("the validation data has none of the training data's classes")
-        logits, targets = [], []
+        network, logits, targets = copy.deepcopy(model.network_), [], []
+        for layer in network.modules():
+            layer.training = isinstance(layer, Norm)
         for step in range(batches):
-            batch = self._batch(self._unseen, step, model.network_.architecture)
-            logits.append(model.network_(batch.features, batch.pyramid))
+            batch = self._batch(self._unseen, step, network.architecture)
+            logits.append(network(batch.features, batch.pyramid))
             targets.append(torch.zeros_like(logits[-1]))
             targets[-1][:, list(columns.values())] = batch.targets[:, list(columns)].float()
         return float(losses.entropy(torch.cat(logits), torch.cat(targets)))

@@ -50,10 +50,11 @@ _COMPACT = tuple(
     for number, width in enumerate((4, 4, 6, 8, 10, 12, 16, 12, 8, 6, 4), 1)
 )
 _TEN_KITTI_BALLS = Workload((56338, 24960, 7971, 2207, 628), (12, 19, 26, 29, 30), 2, 19)
+_ONE_STREET = Workload((15880, 9614, 4489, 1797, 633), (19, 25, 28, 27, 32), 2, 9)
 _KINDS = {
     "segmentation": _Kind(_PAPER, 16, 1024, _TEN_KITTI_BALLS),
     "classification": _Kind(_PAPER[:ENCODER_STAGES], 32, 1024, _TEN_KITTI_BALLS._replace(in_features=1, classes=40)),
-    "compact": _Kind(_COMPACT, 8, 64, _TEN_KITTI_BALLS),
+    "compact": _Kind(_COMPACT, 8, 64, _ONE_STREET),
 }
 
 
