@@ -88,7 +88,7 @@ def empty(*shape: int) -> Tensor:
     buffer = torch.from_numpy(array)
     start = -buffer.data_ptr() // 4 % LANES  # on a cache line
     array[start + size :] = 0
-    return buffer[start : start + size].view(shape)
+    return buffer[start : start + size].view(*shape)
 
 
 def padded(values: Tensor) -> Tensor:

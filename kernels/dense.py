@@ -19,7 +19,11 @@ def reference(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor
 
 
 def cpu(rows: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
-    if not _HAS_ONEDNN or len(rows) * weights.numel() < _FEWEST_MACS or not rows.dtype == weights.dtype == torch.float32:
+    if (
+        not _HAS_ONEDNN
+        or len(rows) * weights.numel() < _FEWEST_MACS
+        or not rows.dtype == weights.dtype == torch.float32
+    ):
         return reference(rows, weights, bias, relu)
     return torch.ops.mkldnn._linear_pointwise(rows, weights, bias, "relu" if relu else "none", [], "")
 

@@ -19,7 +19,7 @@ _TAKEN = -1.0
 _MOST_HELD = 16
 # From so many samples of so many points, building a tree beats looking at every point for each sample.
 _TREE_SAMPLES = 256
-_TREE_POINTS = 4097
+_TREE_POINTS = 5000
 
 
 def reference(points: Tensor, count: int) -> Tensor:

@@ -102,7 +102,7 @@ class SearchGrid:
     def of(cls, points: Tensor, radius: float, lengths: Tensor) -> "SearchGrid":
         cells = _search_cells(points, radius)
         numbering = Numbering.of(cells, len(lengths))
-        return cls(points, lengths, radius, numbering, *numbering.keys(cells, lengths).sort())
+        return cls(points.contiguous(), lengths, radius, numbering, *numbering.keys(cells, lengths).sort())
 
     def keys_of(self, queries: Tensor, lengths: Tensor) -> Tensor:
         if queries is self.points:

@@ -23,20 +23,23 @@ def sort_into_cells(points: Tensor, cell: float, lengths: Tensor) -> list[Tensor
 
 
 @inlined
-def _extent(points: np.ndarray, axis: int, cell: float) -> tuple[float, float]:
+def _extent(least: float, most: float, cell: float) -> tuple[float, float]:
     """The first cell along an axis, and how many there are."""
-    least = most = points[0, axis]
-    for row in range(len(points)):
-        value = points[row, axis]
-        least, most = value if value < least else least, value if value > most else most
     low = np.float64(np.floor(least / cell))
     return low, np.floor(most / cell) - low + 1
 
 
+@inlined
+def _widened(ends: tuple[float, float], value: float) -> tuple[float, float]:
+    return value if value < ends[0] else ends[0], value if value > ends[1] else ends[1]
+
+
 @kernel
 def _number(points: np.ndarray, cell: float, lengths: np.ndarray, row_bits: int, keys: np.ndarray) -> bool:
-    (low_x, side_x), (low_y, side_y) = _extent(points, 0, cell), _extent(points, 1, cell)
-    low_z, side_z = _extent(points, 2, cell)
+    x, y, z = (points[0, 0], points[0, 0]), (points[0, 1], points[0, 1]), (points[0, 2], points[0, 2])
+    for point in range(len(points)):
+        x, y, z = _widened(x, points[point, 0]), _widened(y, points[point, 1]), _widened(z, points[point, 2])
+    (low_x, side_x), (low_y, side_y), (low_z, side_z) = _extent(*x, cell), _extent(*y, cell), _extent(*z, cell)
     if not len(lengths) * side_x * side_y * side_z < math.ldexp(1.0, 62 - row_bits):
         return False
     start = 0

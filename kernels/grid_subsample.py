@@ -6,6 +6,9 @@ from torch import Tensor
 
 from pcstudio.kernels.cpu import empty, kernel, run
 from pcstudio.kernels.cuda import Kernel, blocks_for, launch
+from pcstudio.kernels.simd import prefetch
+
+_AHEAD = 32  # rows
 
 
 def reference(values: Tensor, order: Tensor, starts: Tensor) -> Tensor:
@@ -15,8 +18,9 @@ def reference(values: Tensor, order: Tensor, starts: Tensor) -> Tensor:
 
 
 def cpu(values: Tensor, order: Tensor, starts: Tensor) -> Tensor:
-    means = empty(len(starts) - 1, values.shape[1])
-    run(_means, len(means), 4 * (8 + values.shape[1]) * len(values) // len(means), values, order, starts, means)
+    (rows, width), cells = values.shape, starts.shape[0] - 1
+    means = empty(cells, width)
+    run(_means, cells, 4 * (8 + width) * rows // cells, values, order, starts, means)
     return means
 
 
@@ -30,11 +34,16 @@ def cuda(values: Tensor, order: Tensor, starts: Tensor) -> Tensor:
 
 @kernel
 def _means(first: int, last: int, values: np.ndarray, order: np.ndarray, starts: np.ndarray, means: np.ndarray) -> None:
-    totals = np.zeros(values.shape[1])
+    """Three channels at a time, whose sums stay in registers; the last channel stands in for any that lack."""
+    width = values.shape[1]
     for cell in range(first, last):
-        for place in range(starts[cell], starts[cell + 1]):
-            row = order[place]
-            for channel in range(len(totals)):
-                totals[channel] += values[row, channel]
-        for channel in range(len(totals)):
-            means[cell, channel], totals[channel] = totals[channel] / (starts[cell + 1] - starts[cell]), 0
+        start, stop = starts[cell], starts[cell + 1]
+        for channel in range(0, width, 3):
+            a, b, c = np.uint64(channel), np.uint64(min(channel + 1, width - 1)), np.uint64(min(channel + 2, width - 1))
+            sum_a = sum_b = sum_c = 0.0
+            for place in range(start, stop):
+                prefetch(values, order[np.uint64(min(place + _AHEAD, len(order) - 1))] * width + channel)
+                row = np.uint64(order[np.uint64(place)])
+                sum_a, sum_b, sum_c = sum_a + values[row, a], sum_b + values[row, b], sum_c + values[row, c]
+            count = stop - start
+            means[cell, a], means[cell, b], means[cell, c] = sum_a / count, sum_b / count, sum_c / count

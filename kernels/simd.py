@@ -163,6 +163,17 @@ def store(_: Any, array: Any, offset: Any, value: Any, count: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for a cache line that will soon be read."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values)
+        _call(builder, "prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+    return types.void(array, types.int64), emit
+
+
+@intrinsic
 def shift_in(_: Any, keys: Any, offset: Any, key: Any) -> Any:
     """Insert `key` among sixteen ascending int64 keys, with no branch. The largest of the seventeen drops out."""
 

@@ -15,6 +15,7 @@ from pcstudio.kernels.cpu import ROW_BITS, kernel, run
 from pcstudio.kernels.simd import LANES, inlined, largest, load, smallest
 
 _ONE_TASK = 1 << 12  # points that are split all the way down while they are in cache
+_MOVES = (1 << 16, 1 << 20, 1 << 24)  # widths at which each span's points are moved together, to stay in cache
 _PROBES = 16
 
 
@@ -26,18 +27,22 @@ class Tree(NamedTuple):
     roots: np.ndarray  # (clouds,)
 
     @classmethod
-    def of(cls, points: Tensor, sizes: list[int]) -> "Tree":
-        """For (ΣN, 3) points."""
-        starts = [0, *accumulate(sizes)]
-        keys = np.arange(len(points))
+    def of(cls, points: Tensor, sizes: list[int], uses: int) -> "Tree":
+        """For (ΣN, 3) points. The fewer `uses` (queries or samples) it will have, the sooner splitting stops."""
+        starts, moved = [0, *accumulate(sizes)], points.numpy()
+        keys, rows = np.arange(len(moved)), np.arange(len(moved), dtype=np.int32)
         width = 1 << (max(sizes) - 1).bit_length()
-        while width > LANES:
-            finest = width // 2 if width > _ONE_TASK else LANES
+        finest = max(LANES, 1 << (len(moved) // uses).bit_length() >> 1)
+        while width > finest:
+            if width in _MOVES and 4 * width < max(sizes):
+                before, moved, rows = (moved, rows), np.empty_like(moved), np.empty_like(rows)
+                run(_move, len(keys), 100, *before, keys, moved, rows)
+            until = width // 2 if width > _ONE_TASK else finest
             spans = [(at, min(at + width, end)) for start, end in pairwise(starts) for at in range(start, end, width)]
-            cost = 100 * len(keys) // len(spans) * (width // finest).bit_length()
-            run(_split, len(spans), cost, np.array(spans), width, finest, points, keys)
-            width = finest
-        return cls(*_bound(points.numpy(), keys, np.array(starts)))
+            cost = 100 * len(keys) // len(spans) * (width // until).bit_length()
+            run(_split, len(spans), cost, np.array(spans), width, until, moved, keys)
+            width = until
+        return cls(*_bound(moved, rows, keys, np.array(starts)))
 
 
 @inlined
@@ -78,7 +83,7 @@ def _select(keys: np.ndarray, start: int, middle: int, stop: int) -> None:
 def _split(
     first: int, last: int, spans: np.ndarray, widest: int, finest: int, points: np.ndarray, keys: np.ndarray
 ) -> None:
-    """Halve each span again and again, from `widest` points to `finest`. A key is a coordinate above its row."""
+    """Halve each span again and again, from `widest` points to `finest`. A key is a coordinate above a row."""
     for span in range(first, last):
         width = widest
         while width > finest:
@@ -93,13 +98,26 @@ def _split(
             width //= 2
 
 
+@kernel
+def _move(
+    first: int, last: int, points: np.ndarray, rows: np.ndarray, keys: np.ndarray, moved: np.ndarray, names: np.ndarray
+) -> None:
+    """Copy points and their rows into the order of the keys, which then refer to the copies."""
+    for place in range(np.uint64(first), np.uint64(last)):
+        point = np.uint64(keys[place] & ROW_BITS)
+        keys[place], names[place] = place, rows[point]
+        moved[place, 0], moved[place, 1], moved[place, 2] = points[point, 0], points[point, 1], points[point, 2]
+
+
 @inlined
 def _parents(count: int) -> int:
     return (count + LANES - 1) // LANES
 
 
 @kernel
-def _bound(points: np.ndarray, keys: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+def _bound(
+    points: np.ndarray, rows_of_points: np.ndarray, keys: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """The fields of `Tree`, from the leaves up."""
     leaves = nodes = 0
     for cloud in range(len(starts) - 1):
@@ -109,7 +127,7 @@ def _bound(points: np.ndarray, keys: np.ndarray, starts: np.ndarray) -> tuple[np
             count = _parents(count)
             nodes += count
     lows, highs = np.empty((3, nodes * LANES), np.float32), np.empty((3, (nodes - leaves) * LANES), np.float32)
-    rows, children = np.empty(nodes * LANES, np.int32), np.empty(nodes, np.int32)
+    rows, children = np.empty(nodes * LANES, np.int32), np.full(nodes, -1, np.int32)
     roots = np.empty(len(starts) - 1, np.int32)
 
     leaf, parent = 0, leaves
@@ -117,10 +135,10 @@ def _bound(points: np.ndarray, keys: np.ndarray, starts: np.ndarray) -> tuple[np
         size = starts[cloud + 1] - starts[cloud]
         level, count = leaf, _parents(size)
         for place in range(count * LANES):  # the last point fills spare slots until the boxes are made
-            row = rows[leaf * LANES + place] = keys[starts[cloud] + min(place, size - 1)] & ROW_BITS
-            children[leaf + place // LANES] = -1
+            point, slot = keys[np.uint64(starts[cloud] + min(place, size - 1))] & ROW_BITS, leaf * LANES + place
+            rows[np.uint64(slot)] = rows_of_points[point]
             for axis in range(3):
-                lows[axis, leaf * LANES + place] = points[row, axis]
+                lows[axis, np.uint64(slot)] = points[point, axis]
         used, spare = leaf * LANES + size, (leaf + count) * LANES
         leaf += count
         while True:

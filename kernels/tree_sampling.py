@@ -20,7 +20,7 @@ _ALL_LANES = (1 << LANES) - 1
 def sample(points: Tensor, count: int) -> Tensor:
     """(B, N, 3) points give (B, count) int32 indices."""
     clouds, size, _ = points.shape
-    tree = Tree.of(points.view(-1, 3), [size] * clouds)
+    tree = Tree.of(points.view(-1, 3), [size] * clouds, clouds * count)
     farthest = np.where(tree.lows[0] < math.inf, np.float32(math.inf), np.float32(0))
     chosen = np.zeros((clouds, count), np.int32)
     for step in range(1, count, _STEPS_AT_ONCE):

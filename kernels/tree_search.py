@@ -27,7 +27,7 @@ def search(
     packed: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """(ΣQ, width) int64 indices and distances, nearest first. Indices count from each cloud's start unless `packed`."""
-    tree = Tree.of(points, sizes)
+    tree = Tree.of(points, sizes, len(queries))
     clouds = np.arange(len(sizes), dtype=np.int32).repeat(counts)
     origins = np.cumsum([0, *sizes]) * (not packed)
     turns = np.arange(len(queries))

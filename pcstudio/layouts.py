@@ -29,9 +29,10 @@ def as_tensor(values: Any) -> Tensor:
 
 
 def check_finite(batch: Tensor, name: Callable[[int], str]) -> None:
-    """Refuse a (B, N, C) batch that holds NaN, infinity or a huge value. `name(b)` says whose it is."""
+    """Refuse a (B, N, C) batch, or one (N, C), that holds NaN, infinity or a huge value. `name(b)` says whose it is."""
     if not batch.numel() or all(abs(end.item()) <= LARGEST_COORDINATE for end in batch.aminmax()):
         return
+    batch = batch.reshape(-1, *batch.shape[-2:])
     member, row, _ = (~(batch.double().abs() <= LARGEST_COORDINATE)).nonzero()[0].tolist()
     raise ValueError(
         f"{name(member)} must be finite (no NaN or infinity) and at most {LARGEST_COORDINATE:g} in size, "
@@ -65,17 +66,18 @@ class Clouds:
             raise ValueError(f"{name} may hold at most {MOST_VALUES // 3:,} points, got {count:,}")
         self.sizes: list[int] = sizes
 
-    @cached_property
+    @property
     def lengths(self) -> Tensor:
         return torch.from_numpy(np.array(self.sizes, np.int64)).to(self.rows.device)
 
     @cached_property
     def starts(self) -> Tensor:
-        return self.lengths.cumsum(0) - self.lengths
+        lengths = self.lengths
+        return lengths.cumsum(0) - lengths
 
     def checked(self) -> Tensor:
         """The rows, if they are finite."""
-        check_finite(self.rows[None], lambda _: self.name)
+        check_finite(self.rows, lambda _: self.name)
         return self.rows
 
     def row_numbers(self, members: list[int]) -> Tensor:

@@ -179,7 +179,7 @@ def grid_subsample(points: ArrayLike, cell: float, *, lengths: ArrayLike | None 
         means = firsts + unchecked.grid_subsample((rows - firsts[cells.inverse]).float(), cells)
     else:
         means = unchecked.grid_subsample(rows, cells)
-    return Subsample(means, cells.inverse.view(clouds.shape[:-1]), cells.lengths)
+    return Subsample(means, cells.inverse.view(*clouds.shape[:-1]), cells.lengths)
 
 
 def stage(

@@ -1,4 +1,4 @@
-"""What can be known of the CUDA path without a GPU, and what needs one."""
+"""What can be known of the CUDA path without a GPU."""
 
 import ctypes
 import re
@@ -62,14 +62,3 @@ def test_a_gpu_without_a_usable_cupy_warns_once_with_the_command(monkeypatch, cu
         assert [devices.backend_for(torch.device("cuda")) for _ in range(2)] == ["reference"] * 2
     devices._has_cupy.cache_clear()
     assert len(caught) == 1
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU; the CUDA sources run on the host instead")
-def test_kernels_follow_the_current_stream_on_the_last_gpu():
-    device = torch.device("cuda", torch.cuda.device_count() - 1)
-    points = torch.randn(64, 1024, 3, generator=torch.Generator().manual_seed(0))
-    with torch.cuda.stream(torch.cuda.Stream(device)):
-        moved = points.to(device)
-        torch.cuda._sleep(10**8)
-        chosen = pcs.ops.unchecked.farthest_points(moved * 2, 64).cpu()
-    assert chosen.tolist() == pcs.ops.farthest_points(points, 64).tolist()

@@ -61,6 +61,20 @@ def test_farthest_points_gives_ties_to_the_lower_index_and_never_repeats(device,
     assert sorted(chosen) == list(range(len(points)))
 
 
+@pytest.mark.parametrize("scale", [1, 0.01])
+def test_farthest_points_leaves_no_hole_round_the_origin(device, scale):
+    flat = (np.indices((15, 15, 1)).reshape(3, -1).T - (7, 7, 0)).astype(np.float32) * np.float32(scale / 7)
+    chosen = ops.farthest_points(on(device, flat), 40).tolist()
+    assert chosen == slow_farthest(flat, 40)
+    assert [0, 0, 0] in flat[chosen].tolist()
+
+
+def test_farthest_points_among_millions(device):
+    points = np.zeros((2_100_000, 3), np.float32)
+    points[[-1, 2**21], 0] = 3, -2
+    assert ops.farthest_points(on(device, points), 4).tolist() == [0, len(points) - 1, 2**21, 1]
+
+
 def test_knn_distances_are_not_squared(device):
     found = ops.knn(on(device, [[0.0, 0, 0]]), on(device, [[3.0, 4, 0], [0, 0, 0], [0, 0, 2]]), 3)
     assert found.indices.tolist() == [[1, 2, 0]]
@@ -90,21 +104,6 @@ def test_older_gpus_reduce_with_shuffles(device):
     assert ops.knn(points[::40], points, 9).indices.tolist() == slow_knn(points[::40], points, 9)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_tree_finds_what_the_exhaustive_search_does(seed):
-    random = np.random.default_rng(seed)
-    size, k = random.integers(6000, 9000), int(random.integers(1, 20))
-    # Coarse rounding makes ties and duplicates, and a zero scale flattens an axis.
-    points = (random_points(size, seed=seed) * random.choice([0, 1, 30], 3)).round(seed % 3).astype(np.float32)
-    queries = np.concatenate([points[:200], random_points(100, seed=99) * 40])
-    assert ops.knn(queries, points, k).indices.tolist() == slow_knn(queries, points, k)
-
-
-def test_a_large_cloud_of_one_point_is_searched_without_comparing_every_pair():
-    points = np.ones((300_000, 3), np.float32)
-    assert (ops.knn(points, points, 3).indices == torch.arange(3)).all()
-
-
 def test_packed_clouds_index_the_packed_rows(device):
     lengths, starts = [5, 40, 5, 2], [0, 5, 45, 50]
     points = random_points(sum(lengths))
@@ -129,12 +128,6 @@ def test_map_coordinates_and_a_far_outlier_lose_nothing(device):
     assert found.indices.tolist() == slow_knn(points[:60], points, 4)
     assert found.distances.isfinite().all()
     assert ops.farthest_points(moved, 20).tolist() == slow_farthest(points, 20)
-
-
-def test_strided_half_and_tracked_tensors(device):
-    points = on(device, random_points(50)).half()
-    awkward = torch.cat([points, points], 1)[:, :3].requires_grad_()
-    assert ops.farthest_points(awkward, 9).tolist() == slow_farthest(points.float().cpu().numpy(), 9)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from test_sampling_and_neighbors import lattice, on, random_points, squared
 import pcstudio as pcs
 from pcstudio import ops
 from pcstudio.kernels import interaction
+from pcstudio.kernels.grid import SearchGrid
 from pcstudio.kernels.interaction import Reach
 from pcstudio.ops import unchecked
 
@@ -51,6 +52,15 @@ def test_map_coordinates_keep_their_detail(device):
     assert ops.radius_neighbors(both, both, 0.03, 5).indices.tolist() == [slow_radius(local, local, 0.03, 5)] * 2
 
 
+def radius_search(device, queries, points, radius, limit):
+    """Through the public call, and on a grid as the pyramid searches."""
+    queries, points = on(device, queries), on(device, points)
+    grid = SearchGrid.of(points, radius, on(device, [len(points)]))
+    found = ops.radius_neighbors(queries, points, radius, limit).indices.tolist()
+    assert unchecked.radius_neighbors(queries, on(device, [len(queries)]), grid, limit).tolist() == found
+    return found
+
+
 def test_radius_neighbors_by_hand(device):
     found = ops.radius_neighbors(
         on(device, [[0.0, 0, 0], [99, 0, 0]]), on(device, [[3.0, 4, 0], [0, 0, 6], [0, 0, 2]]), 5, 3
@@ -61,13 +71,12 @@ def test_radius_neighbors_by_hand(device):
 
 @pytest.mark.parametrize(
     ("size", "radius", "limit"),
-    [(1, 1, 4), (33, 1, 1), (1025, 0.6, 8), (1025, 3, 150), (1025, 99, 7), (100_000, 0.1, 30)],
+    [(1, 1, 4), (33, 1, 1), (1025, 0.6, 8), (1025, 3, 150), (1025, 99, 7), (1025, 2, 1025), (100_000, 0.1, 30)],
 )
 def test_radius_neighbors_of_any_size(device, size, radius, limit):
     points = random_points(size)
     queries = np.concatenate([points[:40], random_points(20, seed=1) * 3])
-    found = ops.radius_neighbors(on(device, queries), on(device, points), radius, limit)
-    assert found.indices.tolist() == slow_radius(queries, points, radius, limit)
+    assert radius_search(device, queries, points, radius, limit) == slow_radius(queries, points, radius, limit)
 
 
 @pytest.mark.parametrize("limit", [1, 4, 9])
@@ -82,8 +91,15 @@ def test_radius_neighbors_of_any_size(device, size, radius, limit):
 )
 def test_radius_neighbors_include_the_boundary_and_give_ties_to_the_lower_index(device, points, radius, limit):
     queries = np.concatenate([points, [[-1, 0, 0], [5e8, 0, 0], [0.5, 4.25, 1]]], dtype=np.float32)
-    found = ops.radius_neighbors(on(device, queries), on(device, points), radius, limit)
-    assert found.indices.tolist() == slow_radius(queries, points, radius, limit)
+    assert radius_search(device, queries, points, radius, limit) == slow_radius(queries, points, radius, limit)
+
+
+def test_a_capped_radius_search_keeps_exactly_the_nearest(device):
+    order = np.random.default_rng(0).permutation(100)
+    line = on(device, order[:, None] * np.float32([0.01, 0, 0])).float()
+    assert ops.radius_neighbors(line[:1] * 0, line, 2, 8).indices.tolist() == [order.argsort()[:8].tolist()]
+    square = on(device, [[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0]])
+    assert ops.radius_neighbors(square, square, 2, 1).indices.tolist() == [[0], [1], [2], [3]]
 
 
 def test_radius_neighbors_stay_in_their_own_cloud(device):
