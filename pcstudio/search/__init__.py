@@ -15,8 +15,12 @@ from pcstudio.search.library_predictors import (
 from pcstudio.search.neural_predictors import DensePredictor, DenseSparsePredictor, SparsePredictor
 from pcstudio.search.predictor import Predictor
 from pcstudio.search.proxy import Proxy
+from pcstudio.search.ray_workers import RayWorkers
+from pcstudio.search.saved_study import SavedStudy
+from pcstudio.search.shipped import street_table
 from pcstudio.search.space import Space
 from pcstudio.search.study import Study
+from pcstudio.search.winners import compare_searches
 
 __all__ = [
     "PREDICTORS",
@@ -33,12 +37,16 @@ __all__ = [
     "Predictor",
     "Proxy",
     "RandomForestPredictor",
+    "RayWorkers",
+    "SavedStudy",
     "Space",
     "SparsePredictor",
     "Study",
     "XGBoostPredictor",
     "compare_predictors",
+    "compare_searches",
     "evolve",
     "learning_curve",
     "pareto_front",
+    "street_table",
 ]

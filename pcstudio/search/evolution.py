@@ -64,6 +64,18 @@ def pareto_front(costs: Any, scores: Any) -> np.ndarray:
     return order[scores[order] > before]
 
 
+def price_of(has_cost: bool, beta: float | None, budget: float | None) -> float:
+    """The β in force."""
+    if not has_cost and (beta or budget is not None):
+        raise ValueError("beta and budget need a cost, and the space has none; give it one with cost=")
+    usual = PAPER_BETA if has_cost and budget is None else 0.0
+    return usual if beta is None else checks.number("beta", beta, 0)
+
+
+def fitness_of(standard_scores: np.ndarray, costs: np.ndarray, beta: float) -> np.ndarray:
+    return standard_scores - beta * np.log(costs) if beta else standard_scores
+
+
 def evolve(
     space: Space,
     objective: Predictor | Callable[[pd.DataFrame], Any],
@@ -126,14 +138,11 @@ class _Judge:
     ) -> None:
         checks.one_of("direction", direction, ("maximize", "minimize"))
         self._has_cost = cost is not None or space.has_cost
-        if not self._has_cost and (beta or budget is not None):
-            raise ValueError("beta and budget need a cost; give one to the space or to evolve")
         if isinstance(objective, Predictor) and objective.space.describe()["fields"] != space.describe()["fields"]:
             raise ValueError("the predictor was made for another space")
         if not isinstance(objective, Predictor) and not callable(objective):
             raise ValueError(f"objective must be a fitted predictor or a function of a frame, got {objective!r}")
-        usual = PAPER_BETA if self._has_cost and budget is None else 0.0
-        self._beta = usual if beta is None else checks.number("beta", beta, 0)
+        self._beta = price_of(self._has_cost, beta, budget)
         self._budget = np.inf if budget is None else checks.number("budget", budget, 1e-300)
         self._space, self._objective, self._cost, self._constraint = space, objective, cost, constraint
         self._sign = 1 if direction == "maximize" else -1
@@ -167,8 +176,7 @@ class _Judge:
             scores[excess == 0] = self._scores(genes[excess == 0])
         if (good := np.isfinite(scores)).any():
             mean, scale = self._moments = self._moments or self._usual(scores[good])
-            price = self._beta * np.log(costs[good]) if self._beta else 0
-            fitness[good] = self._sign * (scores[good] - mean) / scale - price
+            fitness[good] = fitness_of(self._sign * (scores[good] - mean) / scale, costs[good], self._beta)
             values = np.column_stack([scores, costs, fitness])[good]
             self._allowed.append((genes[good], np.full(good.sum(), round_number), values))
         return np.column_stack([fitness, -excess])

@@ -36,6 +36,7 @@ class Field:
     def places(self, column: pd.Series) -> np.ndarray:
         """Where each value stands among this field's; -1 for one that is not among them."""
         known = {value: place for place, value in enumerate(self.values)}
+        known = {str(value): place for value, place in known.items()} | known  # a mixed column, read from a file
         codes, seen = pd.factorize(column)
         return np.array([*(known.get(value, -1) for value in seen.tolist()), known.get(None, -1)])[codes]
 

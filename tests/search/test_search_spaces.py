@@ -1,0 +1,122 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pcstudio as pcs
+from pcstudio.search import Categorical, Numeric, Space
+
+MIXED = {"rate": [0.1, 0.001, 0.01], "act": ["relu", "gelu"], "depth": [None, 2, "auto"], "bias": [True, False]}
+
+
+def table():
+    whole = Space({"op": ["a", "b", "c"], "width": [8, 16, 32, 64], "drop": [0.0, 0.1, 0.3]}).sample(20)
+    return whole.assign(flops=whole.width * 10.0)
+
+
+def test_the_papers_sizes():
+    assert Space.pids().size == 7_996_018_508_417_728_512
+    assert Space.pids("classification").size == 892_616_806_656
+    assert Space.pids(radius=[2, 2.5, 3]).size == Space.pids().size * 3**5
+
+
+@pytest.mark.parametrize("kind", ["segmentation", "classification", "compact"])
+def test_costs_and_parameters_are_those_of_the_networks(kind):
+    space = Space.pids(kind, radius=[2, 2.5])
+    frame = space.sample(30, random_state=1)
+    designs = [space.architecture(row) for _, row in frame.iterrows()]
+    np.testing.assert_allclose(space.cost(frame), [design.macs(*space.workload) / 1e9 for design in designs])
+    assert [space.config(design) for design in designs] == frame.to_dict("records")
+    network = pcs.pids.Network(designs[0], *space.workload[2:])
+    assert space.parameters(frame)[0] == sum(weight.numel() for weight in network.parameters())
+
+
+def test_the_published_model_lies_in_the_space_and_the_handcrafted_one_outside():
+    space, nas = Space.pids(), pcs.pids.Architecture.named("nas")
+    assert space.architecture(space.config(nas)) == nas
+    with pytest.raises(ValueError, match="not among its values"):
+        space.config(pcs.pids.Architecture.named("handcrafted-2"))
+
+
+def test_lists_of_numbers_are_numeric_and_values_keep_their_types():
+    space = Space(MIXED)
+    assert [field.categorical for field in space.fields.values()] == [False, True, True, True]
+    everything = space.sample(space.size)
+    configs = space.configs(space.encode(everything))
+    assert len({repr(config) for config in configs}) == 36
+    assert {type(config["depth"]) for config in configs} == {type(None), int, str}
+    assert {type(config["bias"]) for config in configs} == {bool}
+    np.testing.assert_array_equal(space.encode(configs), space.encode(everything))
+
+
+@pytest.mark.parametrize("space", [Space(MIXED), Space.pids(), Space.from_table(table(), cost="flops")], ids=repr)
+def test_samples_are_distinct_seeded_and_survive_a_csv_file(space):
+    frame = space.sample(8, random_state=3)
+    assert not frame.duplicated().any()
+    assert frame.equals(space.sample(8, random_state=3))
+    assert not frame.equals(space.sample(8, random_state=4))
+    reread = pd.read_csv(io.StringIO(frame.to_csv())).iloc[:, ::-1]
+    np.testing.assert_array_equal(space.encode(reread), space.encode(frame))
+
+
+def test_sampling_is_uniform():
+    counts = Space.pids().sample(6000).width4.value_counts()
+    assert sorted(counts.index) == [24, 32, 40]
+    assert counts.between(1850, 2150).all()
+
+
+def test_a_mutation_changes_exactly_one_stage():
+    space = Space.pids()
+    parents = space.sample(500)
+    changed = space.mutate(parents).ne(parents)
+    stages = changed.T.groupby(changed.columns.str.extract(r"(\d+)")[0].to_numpy()).any().T
+    assert (stages.sum(axis=1) == 1).all()
+    assert stages.any().all()
+
+
+def test_a_table_offers_only_its_rows_in_any_order():
+    frame = table()
+    space = Space.from_table(pd.concat([frame, frame[:3]]), cost="flops")
+    assert (space.size, space.names) == (20, ["op", "width", "drop"])
+    assert [field.categorical for field in space.fields.values()] == [True, False, False]
+    parents = pd.concat([space.sample(20)] * 10, ignore_index=True)
+    children = space.mutate(parents)
+    assert len(children.merge(frame)) == len(children)
+    assert children.ne(parents).any(axis=1).all()
+    np.testing.assert_array_equal(space.cost(children), children.width * 10)
+    assert space.describe() == Space.from_table(frame[::-1], cost="flops").describe()
+    assert space.describe() != Space.from_table(frame[1:], cost="flops").describe()
+
+
+def test_rows_with_no_neighbour_mutate_to_the_nearest():
+    space = Space.from_table(pd.DataFrame({"a": [0, 1, 2], "b": [0, 1, 2], "c": [0, 0, 1]}))
+    assert space.mutate({"a": 0, "b": 0, "c": 0}).values.tolist() == [[1, 1, 0]]
+    assert len(Space({"only": [1]}).mutate({"only": 1})) == 1
+
+
+def test_features_are_one_hot_or_scaled():
+    space = Space({"k": Categorical([5, 7, 13]), "w": Numeric([64, 4, 16])})
+    assert space.features(space.encode({"k": 7, "w": 16})).tolist() == [[0, 1, 0, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Space({}), "dict of names"),
+        (lambda: Space({"a": []}), "'a'.*at least one"),
+        (lambda: Space({"a": "relu"}), "list of the values"),
+        (lambda: Space({"a": [1, np.nan]}), "finite"),
+        (lambda: Space({"a": [1, 2]}).sample(3), "from 0 to 2"),
+        (lambda: Space({"a": [1, 2]}).encode({"b": 1}), r"\['a'\]"),
+        (lambda: Space({"a": [1, 2]}).encode({"a": 1.5}), "a is 1.5"),
+        (lambda: Space({"a": [1, 2]}).cost({"a": 1}), "no cost"),
+        (lambda: Space({"a": [0, 2]}, cost=lambda frame: frame.a).cost({"a": 0}), "positive"),
+        (lambda: Space.from_table(pd.DataFrame({"a": [1, None]})), "empty cells"),
+        (lambda: Space.from_table(table(), cost="macs"), "one of the columns"),
+        (lambda: Space.pids("tiny"), "compact"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
