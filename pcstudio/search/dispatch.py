@@ -60,7 +60,10 @@ def dispatch(
         if len(traces) >= _BROKEN_AFTER:
             _stop_if_broken(journal, traces)
         advance(len(traces) - before)
-    if len(traces) >= _BROKEN_AT_END and all(trial.error for trial in journal.trials):
+    # A few errors are proof enough if nothing ever worked, or if these very candidates did.
+    if len(traces) >= _BROKEN_AT_END and (
+        all(trial.error for trial in journal.trials) or journal.trials[-1].origin == "repeat"
+    ):
         _stop_if_broken(journal, traces)
 
 

@@ -28,7 +28,7 @@ class GaussianProcessPredictor(Predictor):
         return self.scale_ * posterior(self.process_, self.space.features(genes))[1] if len(genes) else np.empty(0)
 
     def _fit(self, genes: np.ndarray, scores: np.ndarray) -> None:
-        rows = np.random.default_rng(self.random_state).permutation(len(genes))[:MOST_ROWS]
+        rows = np.random.default_rng(self._seed()).permutation(len(genes))[:MOST_ROWS]
         features, scores = self.space.features(genes[rows]), scores[rows]
         kernel = tuned_kernel(features[:_TUNING_ROWS], scores[:_TUNING_ROWS])
         self.process_ = conditioned(kernel, features, scores)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ ORIGINS = ("random", "predicted", "given", "repeat")
 DIRECTIONS = ("maximize", "minimize")
 
 Genes = tuple[int, ...]
+
+_one_thread = threading.Lock()  # a widget reads results while another thread runs the study
 
 
 @dataclass
@@ -58,11 +61,12 @@ class Journal:
 
     def read(self) -> None:
         """Catch up with the file."""
-        if not self.path.exists():
-            self.settings, self.trials, self._lines, self._stamp = {}, [], [], None
-        elif (stamp := self._stamp_now()) != self._stamp:
-            self._parse(self.path.read_bytes())
-            self._stamp = stamp
+        with _one_thread:
+            if not self.path.exists():
+                self.settings, self.trials, self._lines, self._stamp = {}, [], [], None
+            elif (stamp := self._stamp_now()) != self._stamp:
+                self._parse(self.path.read_bytes())
+                self._stamp = stamp
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -85,14 +89,15 @@ class Journal:
     def append(self, trial: Trial) -> None:
         fields = dict(vars(trial))
         line = _line({"config": self.space.configs(np.array([fields.pop("genes")]))[0]} | fields)
-        self._stamp = None  # if this is interrupted, the file decides
-        with self.path.open("ab") as file:
-            file.write(line + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        self.trials.append(trial)
-        self._lines.append(line)
-        self._stamp = self._stamp_now()
+        with _one_thread:
+            self._stamp = None  # if this is interrupted, the file decides
+            with self.path.open("ab") as file:
+                file.write(line + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            self.trials.append(trial)
+            self._lines.append(line)
+            self._stamp = self._stamp_now()
 
     def withdraw(self, count: int) -> None:
         """Take back the latest trials."""

@@ -27,6 +27,9 @@ class Rule:
             self._answers[genes] = bool(self.constraint(self.space.configs(np.array([genes]))[0]))
         return self._answers[genes]
 
+    def allows_config(self, config: Config) -> bool:
+        return self.allows(tuple(field.values.index(config[name]) for name, field in self.space.fields.items()))
+
 
 class Sampler:
     """Walks one seeded order of the space, so a larger budget continues a smaller one."""

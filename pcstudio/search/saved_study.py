@@ -93,9 +93,9 @@ class SavedStudy:
             "seconds": np.array([trial.seconds for trial in trials]),
             "versions": np.array([", ".join(map(" ".join, trial.versions.items())) for trial in trials], object),
         }
-        own = {}
+        own, space = {}, self._journal.space if trials else self.space
         for name, values in columns.items():
-            while name in self.space.fields:
+            while name in space.fields:
                 name += "_"
             own[name] = values
-        return pd.concat([self.space.decode(genes_of(trials, self.space)), pd.DataFrame(own)], axis=1)
+        return pd.concat([space.decode(genes_of(trials, space)), pd.DataFrame(own)], axis=1)

@@ -17,14 +17,16 @@ from pcstudio.progress import progress
 from pcstudio.search.agreement import LEAST_PAIRS, Agreement
 from pcstudio.search.attempt import Evaluate
 from pcstudio.search.dispatch import dispatch
+from pcstudio.search.iterative import IterativeSearch
 from pcstudio.search.journal import DIRECTIONS, Genes, Journal, Trial
+from pcstudio.search.ray_workers import RayPool, RayWorkers
 from pcstudio.search.sampling import MOST_LISTED, MOST_MISSES, Rule
 from pcstudio.search.saved_study import SavedStudy
 from pcstudio.search.space import Candidates, Config, Space
-from pcstudio.search.strategies import RandomSearch
+from pcstudio.search.strategies import OneShot, RandomSearch
 from pcstudio.search.workers import InProcess, LocalProcesses, Pool
 
-STRATEGIES = {"random": RandomSearch}
+STRATEGIES = {"iterative": IterativeSearch, "one-shot": OneShot, "random": RandomSearch}
 _REFUSALS_CHECKED = 100
 _DIFFERENCES_SHOWN = 5
 
@@ -52,7 +54,7 @@ class Study(SavedStudy):
         random_state: int = 0,
         *,
         strategy: str = "iterative",
-        workers: int = 0,
+        workers: int | RayWorkers = 0,
     ) -> None:
         if not isinstance(space, Space):
             raise ValueError(f"space must be a pcs.search.Space, got {type(space).__name__}")
@@ -65,8 +67,8 @@ class Study(SavedStudy):
         checks.one_of("direction", direction, DIRECTIONS)
         checks.one_of("strategy", strategy, STRATEGIES)
         self.space, self.evaluate, self.direction, self.strategy = space, evaluate, direction, strategy
-        self.random_state = checks.whole("random_state", random_state, 0)
-        self.workers = checks.whole("workers", workers, 0)
+        self.random_state = checks.whole("random_state", random_state, 0, 2**31 - 1)
+        self.workers = workers if isinstance(workers, RayWorkers) else checks.whole("workers", workers, 0)
         self._rule, self._journal = Rule(space, constraint), Journal(folder)
         self.folder = self._journal.folder
         self._journal.read()
@@ -152,6 +154,8 @@ class Study(SavedStudy):
                 dispatch(pool, self._journal, propose, advance)
 
     def _pool(self, heartbeat: Callable[[], object]) -> Pool:
+        if isinstance(self.workers, RayWorkers):
+            return RayPool(self.evaluate, self.workers)
         if self.workers:
             return LocalProcesses(self.evaluate, self.workers)
         return InProcess(self.evaluate, self.folder, heartbeat)

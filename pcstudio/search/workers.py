@@ -68,6 +68,7 @@ class InProcess:
         line = json.dumps(self._request)
         deaths = self._note.read_text("utf-8", "replace").splitlines().count(line) if self._note.exists() else 0
         if deaths >= MOST_DEATHS:
+            self._note.unlink()
             return [(0, lost("the study's own"))]
         self._note.write_text(f"{line}\n" * (deaths + 1), "utf-8")
         try:
