@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,20 @@ def private_cache(tmp_path_factory):
         patch.setenv("PCSTUDIO_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("PCSTUDIO_DATASET", raising=False)
         yield
+
+
+@pytest.fixture
+def run_page(tmp_path, monkeypatch):
+    """Runs the Python blocks of a page of the manual in turn, in `tmp_path`, and gives the names that they leave."""
+
+    def run(page, **names):
+        monkeypatch.chdir(tmp_path)
+        blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / page).read_text("utf-8"), re.DOTALL)
+        assert blocks
+        exec(compile("\n".join(blocks), page, "exec"), names)
+        return names
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,35 +1,76 @@
-"""The Python in these pages runs, each page's blocks in turn."""
+"""The Python in the manual runs, its links lead somewhere, and the API reference is that of the source."""
 
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import refresh_reference
+
+import pcstudio as pcs
 
 ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+# A page whose test needs a setting, or checks what it made, names itself in a call of `run_page`.
+TESTS = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+WITH_CODE = [page for page in PAGES if "```python" in (ROOT / page).read_text("utf-8")]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/npnet.md",
-        "docs/operators.md",
-        "docs/pids.md",
-        "docs/saved-models.md",
-        "docs/scenes.md",
-        "docs/pids-training.md",
-    ],
-)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec(compile("\n".join(blocks), page, "exec"), {})
+@pytest.mark.parametrize("page", [page for page in WITH_CODE if f'run_page("{page}"' not in TESTS])
+def test_the_examples_run(page, run_page):
+    assert run_page(page)["pcs"] is pcs
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
-)
+def test_the_widget_examples_run(run_page):
+    names = run_page("docs/widgets.md")
+    assert names["viewer"].camera["azimuth"] == 90
+    assert names["ripples"].text.text.startswith("Mean")
+
+
+def test_the_ablation_examples_run(run_page, monkeypatch, tmp_path):
+    small = pcs.datasets.load("procedural", train_per_class=3, test_per_class=1)
+    monkeypatch.setattr(pcs.datasets, "load", lambda: small)
+    assert len(run_page("docs/ablations.md")["table"]) == 8
+    assert (tmp_path / "runs.csv").exists()
+
+
+def test_the_file_examples_run(run_page, tmp_path):
+    streets, _ = pcs.datasets.load("streets", train_scenes=1, points=2000)
+    pcs.write(tmp_path / "scan.laz", streets[0])
+    np.savetxt(tmp_path / "survey.txt", np.arange(180).reshape(20, 9), "%d")
+    run_page("docs/files.md", model=pcs.pids.SceneSegmenter("5/1/1/4 " * 11, features="height", steps=1).fit(streets))
+    assert len(pcs.read(tmp_path / "labelled.ply").fields["prediction"]) == len(streets[0])
+
+
+def test_the_data_set_examples_run(run_page, monkeypatch):
+    """Folders and benchmarks have tests of their own; here each call must be one that `load` knows."""
+    outcomes, load = [], pcs.datasets.load
+
+    def offline(*source, **options):
+        try:
+            outcomes.append(load(*source, **options | {"download": False} if source else options))
+        except (FileNotFoundError, ValueError) as error:
+            outcomes.append(str(error))
+        return None, None
+
+    monkeypatch.setattr(pcs.datasets, "load", offline)
+    monkeypatch.setenv("HOME", ".")
+    run_page("docs/datasets.md")
+    assert len(outcomes[0][0]) > 0
+    assert all("found no copy" in outcome for outcome in outcomes[2:])
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text("utf-8")):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_reference_is_current():
+    assert refresh_reference.PAGE.read_text("utf-8") == refresh_reference.text(), "run tests/refresh_reference.py"

@@ -1,6 +1,4 @@
 import dataclasses
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,10 +149,8 @@ def test_bad_input_is_explained_in_the_widget(explorer, data):
         assert "pcs-error" not in explorer.wait()._status.value
 
 
-def test_the_manuals_examples_run(data, monkeypatch):
+def test_the_manuals_examples_run(data, monkeypatch, run_page):
     monkeypatch.setattr(pcs.datasets, "load", lambda: data)
-    manual, names = (Path(__file__).parents[2] / "docs" / "explorers.md").read_text(encoding="utf-8"), {}
-    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
-        exec(example, names)
+    names = run_page("docs/explorers.md")
     assert names["group"].shape == (16, 3)
     assert names["seen"]["gamma"] == 500

@@ -1,8 +1,5 @@
 """The part explorer, the few-shot lab and the method comparison, driven from Python."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -166,10 +163,8 @@ def test_method_comparison_without_damage(data):
     assert list(widget.charts) == ["radar"] and "Damaged" not in widget.scoreboard.cells[0]
 
 
-def test_the_manuals_examples_run(data, monkeypatch):
+def test_the_manuals_examples_run(data, monkeypatch, run_page):
     monkeypatch.setattr(pcs.datasets, "load", lambda: [only(side, 0, 4, 5) for side in data])
-    manual, names = (Path(__file__).parents[2] / "docs" / "comparing.md").read_text(encoding="utf-8"), {}
-    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
-        exec(example, names)
+    names = run_page("docs/comparing.md")
     assert names["explorer"].result["scores"].instance > 0.3
     assert names["table"]["method"].nunique() == 3

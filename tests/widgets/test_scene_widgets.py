@@ -1,6 +1,4 @@
-import re
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,9 +131,6 @@ def test_the_lab_names_what_is_wrong(streets):
             lab.wait()
 
 
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    manual, names = (Path(__file__).parents[2] / "docs" / "scene-widgets.md").read_text(encoding="utf-8"), {}
-    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
-        exec(example, names)
+def test_the_manuals_examples_run(tmp_path, run_page):
+    run_page("docs/scene-widgets.md")
     assert (tmp_path / "figure4.pdf").exists() and (tmp_path / "streets.pcs").exists()
