@@ -25,6 +25,12 @@ class Cloud:
         faces: (F, 3) indices into `points`, for a mesh.
         fields: per-point arrays by name: "colors" ((N, 3) uint8), "normals", "intensity" or any other.
         dropped: how many rows of the file had no finite position and were left out.
+
+    Each argument is kept as the attribute of its name, as NumPy arrays that are not copied where their type fits.
+    `len(cloud)` is N.
+
+    Raises:
+        ValueError: if the shapes do not match, or a face uses a point that is not there.
     """
 
     def __init__(

@@ -12,6 +12,8 @@ from pcstudio.datasets import vocabulary
 from pcstudio.datasets.files import blaming, some
 from pcstudio.datasets.sets import SceneSet, ShapeSet, Split, divide, observed_parts, z_up
 from pcstudio.datasets.tree import Item, held_out
+from pcstudio.io.arrays import opened
+from pcstudio.io.assemble import as_bytes
 
 _SPLITS = ("train", "test")
 _SHAPES_JUDGED = 64
@@ -21,9 +23,9 @@ def load_bundle(path: Path, *, test_area: int | None = None, up: str | None = No
     with _opened(path) as arrays:
         if "rooms" not in arrays:
             return _shapes(arrays, path.stem, up)
-        rooms = _need(arrays, "rooms").astype(str)
+        rooms = np.array(_names(arrays, "rooms"), str)
         readers = [partial(_room, path, room, up or "z") for room in rooms]
-        scenes = SceneSet(readers, _need(arrays, "class_names").astype(str).tolist(), ids=rooms, name=path.stem)
+        scenes = SceneSet(readers, _names(arrays, "class_names"), ids=rooms, name=path.stem)
     if test_area is None and not np.char.startswith(rooms, "Area_").any():
         items = [Item(Path(room), None, None) for room in rooms]
         return divide(scenes, held_out(items, np.zeros(len(rooms), int), rooms, 0.2, random_state))
@@ -38,7 +40,7 @@ def load_bundle(path: Path, *, test_area: int | None = None, up: str | None = No
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
-    with blaming(path, "a data set"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+    with blaming(path, "a data set"), opened(path) as arrays:
         yield arrays
 
 
@@ -49,14 +51,23 @@ def _need(arrays: Mapping[str, np.ndarray], *names: str) -> np.ndarray:
     raise ValueError(f"it needs an array named {' or '.join(names)}, and has {some(list(arrays), 8)}")
 
 
-def _room(path: Path, room: str, up: str) -> Cloud:
-    from pcstudio.io.assemble import as_bytes
+def _names(arrays: Mapping[str, np.ndarray], key: str) -> list[str]:
+    return _need(arrays, key).ravel().astype(str).tolist()
 
+
+def _indices(arrays: Mapping[str, np.ndarray], key: str, names: str) -> np.ndarray:
+    """Whole numbers that are -1 or index the array `names`, if there is one."""
+    values = whole_numbers(_need(arrays, key), key)
+    if names in arrays and values.size and not -1 <= values.min() <= values.max() < len(_names(arrays, names)):
+        raise ValueError(f"{key} must index {names}, or be -1, and runs from {values.min()} to {values.max()}")
+    return values
+
+
+def _room(path: Path, room: str, up: str) -> Cloud:
     with _opened(path) as arrays:
         fields = {"colors": as_bytes(arrays[f"{room}/rgb"])} if f"{room}/rgb" in arrays else {}
-        cloud = Cloud(_need(arrays, f"{room}/xyz"), labels := _need(arrays, f"{room}/label").ravel(), fields=fields)
-        if labels.max(initial=0) >= (classes := len(arrays["class_names"])):
-            raise ValueError(f"{room}/label must index the {classes} class names, or be -1, and reaches {labels.max()}")
+        labels = _indices(arrays, f"{room}/label", "class_names").ravel()
+        cloud = Cloud(_need(arrays, f"{room}/xyz"), labels, fields=fields)
     cloud.points = z_up(cloud.points, up)
     return cloud
 
@@ -74,8 +85,8 @@ def _shapes(arrays: Mapping[str, np.ndarray], name: str, up: str | None) -> tupl
             classes,
             list(class_names),
             parts=pieces,
-            groups=arrays.get(f"{split}_groups"),
-            ids=arrays.get(f"{split}_ids"),
+            groups=arrays[key].ravel() if (key := f"{split}_groups") in arrays else None,
+            ids=arrays[key].ravel() if (key := f"{split}_ids") in arrays else None,
             name=name,
         )
         for split, xyz, classes, pieces in zip(_SPLITS, points, labels, parts, strict=True)
@@ -84,7 +95,7 @@ def _shapes(arrays: Mapping[str, np.ndarray], name: str, up: str | None) -> tupl
         table = vocabulary.shapenet_parts() if shapenet else observed_parts(train, test)
         for shapes in (train, test):
             shapes.category_parts = table["category_parts"]
-            shapes.part_names = arrays["part_names"].tolist() if "part_names" in arrays else table["part_names"]
+            shapes.part_names = _names(arrays, "part_names") if "part_names" in arrays else table["part_names"]
     return train, test
 
 
@@ -108,7 +119,7 @@ def _has_y_up(shapes: np.ndarray) -> bool:
 
 def _points(arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray:
     points = _need(arrays, key)
-    if points.ndim != 3 or points.shape[2] != 3 or points.dtype.kind not in "fiu":
+    if points.ndim != 3 or points.shape[2] != 3 or (len(points) and not points.size) or points.dtype.kind not in "fiu":
         raise ValueError(f"{key} must be (shapes, points, 3) numbers, got {points.dtype} of shape {points.shape}")
     return points.astype(np.result_type(points.dtype, np.float32), copy=False)
 
@@ -116,7 +127,7 @@ def _points(arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray:
 def _parts(arrays: Mapping[str, np.ndarray], key: str, shape: tuple[int, ...]) -> np.ndarray | None:
     if key not in arrays:
         return None
-    parts = whole_numbers(arrays[key], key).astype(np.int64)
+    parts = _indices(arrays, key, "part_names").astype(np.int64)
     if parts.shape != shape:
         raise ValueError(f"{key} must have shape {shape}, one part for each point, got {parts.shape}")
     return parts
@@ -125,12 +136,12 @@ def _parts(arrays: Mapping[str, np.ndarray], key: str, shape: tuple[int, ...]) -
 def _labels(arrays: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], list[str]]:
     """Each split's class indices, and the class names. Labels that are text, or have no names, name themselves."""
     labels = [_need(arrays, f"{split}_labels", f"{split}_category").ravel() for split in _SPLITS]
-    given = arrays.get("class_names", arrays.get("category_names"))
+    given = next((_names(arrays, key) for key in ("class_names", "category_names") if key in arrays), None)
     if labels[0].dtype.kind not in "US":
         labels = [whole_numbers(values, "labels") for values in labels]
         if given is not None:
-            return labels, given.astype(str).tolist()
-    names = (np.unique(np.concatenate(labels)) if given is None else given).astype(str).tolist()
+            return labels, given
+    names = np.unique(np.concatenate(labels)).astype(str).tolist() if given is None else given
     index = {name: number for number, name in enumerate(names)}
     if unknown := sorted(set(np.concatenate(labels).astype(str).tolist()) - set(index)):
         raise ValueError(f"the labels {some(unknown)} are not among its class names")

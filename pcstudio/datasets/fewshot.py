@@ -1,9 +1,11 @@
 """The published ModelNet40 few-shot episodes, read from their pickles without running anything in them."""
 
 import hashlib
+import io
 import pickle
+import pickletools
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,10 +26,12 @@ _PAGES = (
 def episodes(
     way: int, shot: int, *, root: PathLike | None = None, points: int = 1024
 ) -> list[tuple[ShapeSet, ShapeSet]]:
-    """The (train, test) sets of each published fold. They exist for 5 or 10 ways and 10 or 20 shots.
+    """The (train, test) sets of each published fold. They are never downloaded.
 
     Args:
-        root: the folder that holds "5way_10shot" and the others.
+        way: classes in an episode, 5 or 10.
+        shot: training shapes of each class, 10 or 20.
+        root: the folder that holds "5way_10shot" and the others. By default, pcstudio's cache.
         points: how many of each shape's 8,192 points to keep.
     """
     check_options({"way": way, "shot": shot, "points": points})
@@ -45,13 +49,21 @@ def episodes(
 
 
 def _episode(path: Path, points: int) -> tuple[ShapeSet, ShapeSet]:
-    with blaming(path, "a few-shot episode"), path.open("rb") as file:
-        stored = _ArraysOnly(file).load()
+    with blaming(path, "a few-shot episode"):
+        stored = _unpickled(path.read_bytes())
         train, test = ([[_plain(value) for value in row] for row in stored[split]] for split in ("train", "test"))
         originals = {label.item(): original.item() for _, label, original in train + test}
         names = [MODELNET40[originals[label]] for label in range(len(originals))]
         name = f"modelnet40-{path.parent.name}-{path.stem}"
         return _shape_set(train, names, name, points), _shape_set(test, names, name, points)
+
+
+def _unpickled(data: bytes) -> Any:
+    # The unpickler allocates by the lengths and memo numbers that it is given. Listing the steps checks the lengths.
+    for step, argument, _ in pickletools.genops(data):
+        if step.name.endswith("PUT") and cast(int, argument) > len(data):
+            raise ValueError("it is damaged: it numbers more objects than it holds")
+    return _ArraysOnly(io.BytesIO(data)).load()
 
 
 def _shape_set(rows: list, class_names: list[str], name: str, points: int) -> ShapeSet:
@@ -103,7 +115,7 @@ def _numbers(data: bytes, recorded: _Recorded) -> np.ndarray:
 
 
 def _plain(value: Any) -> np.ndarray:
-    return value.build() if isinstance(value, _Array | _Buffer | _Scalar) else np.asarray(value)
+    return value.build() if isinstance(value, _Array | _Buffer | _Scalar) else np.asarray(int(value))
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pcstudio.io import SUFFIXES
 from pcstudio.paths import PathLike
 
 NAME_LISTS = ("classes.txt", "class_names.txt")
@@ -29,8 +30,6 @@ def cloud_files(folder: PathLike) -> list[Path]:
 
     Hidden files, __MACOSX, lists of class names and notes such as README.txt are skipped. Links are followed.
     """
-    from pcstudio.io import SUFFIXES
-
     return files_ending(folder, SUFFIXES)
 
 

@@ -2,12 +2,15 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pcstudio.cloud import whole_numbers
 from pcstudio.datasets import modelnet, shapenet, vocabulary
 from pcstudio.datasets.files import blaming, check_complete
 from pcstudio.datasets.sets import ShapeSet, Split, z_up
+from pcstudio.io.arrays import DEFLATE_BEST_RATIO
 
 _NUMBERED = {
     "modelnet40": (vocabulary.MODELNET40, modelnet.SHAPE_COUNTS[40]),
@@ -20,6 +23,7 @@ _SCAN_FILES = {
     "pb-t50-rs": "objectdataset_augmentedrot_scale75.h5",
 }
 _VARIANTS, _MOST_OBJECTS_IN_A_GROUP = 5, 10
+_PARTS = range(len(vocabulary.shapenet_parts()["part_names"]))
 
 
 def _numbered(folder: Path, *splits: str) -> list[Path]:
@@ -85,6 +89,14 @@ def _neighbouring_rows(labels: np.ndarray) -> np.ndarray:
     return groups
 
 
+def _stored(table: Any, key: str) -> Any:
+    """One array of a table, unread. HDF5 would fill out whatever size it claims."""
+    array = table[key]
+    if array.dtype.kind not in "fiu" or array.nbytes > DEFLATE_BEST_RATIO * table.id.get_filesize():
+        raise ValueError(f"it does not hold the numbers that it claims as {key!r}: {array.dtype} {array.shape}")
+    return array
+
+
 def _read(paths: list[Path], name: str, class_names: tuple[str, ...], points: int | None) -> ShapeSet:
     """The leading `points` of each row, which are a fair sample in all these releases."""
     import h5py
@@ -92,7 +104,7 @@ def _read(paths: list[Path], name: str, class_names: tuple[str, ...], points: in
     clouds, labels, parts, ids = [], [], [], []
     for path in paths:
         with blaming(path, f"a table of {name}"), h5py.File(path) as table:
-            data, label = table["data"], table["label"][...].ravel().astype(np.int64)
+            data, label = _stored(table, "data"), whole_numbers(_stored(table, "label")[...].ravel(), "labels")
             if data.ndim != 3 or data.shape[2] < 3 or len(data) != len(label):
                 raise ValueError(f"expected (n, points, 3) data and n labels, got {data.shape} and {len(label)}")
             if data.shape[1] < (points or 0):
@@ -103,7 +115,11 @@ def _read(paths: list[Path], name: str, class_names: tuple[str, ...], points: in
             labels.append(label)
             ids += [f"{path.stem}_{row}" for row in range(len(label))]
             if name == "shapenetpart":
-                parts.append(table["pid"][:, :points].astype(np.int32))
+                parts.append(whole_numbers(_stored(table, "pid")[:, :points], "parts").astype(np.int32))
+                if parts[-1].shape != clouds[-1].shape[:2] or not np.isin(parts[-1], _PARTS).all():
+                    raise ValueError(f"expected a part from 0 to {_PARTS[-1]} for each point")
+            if clouds[-1].shape[1] != clouds[0].shape[1]:
+                raise ValueError(f"its shapes have {data.shape[1]:,} points, unlike those of {paths[0].name}")
     return ShapeSet(
         np.concatenate(clouds or [np.empty((0, points or 0, 3), np.float32)]),
         np.concatenate(labels or [np.empty(0)]),

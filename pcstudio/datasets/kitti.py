@@ -9,6 +9,7 @@ from pcstudio.cloud import Cloud
 from pcstudio.datasets.files import check_complete, entries
 from pcstudio.datasets.sets import SceneSet, Split, divide
 from pcstudio.datasets.vocabulary import SEMANTICKITTI
+from pcstudio.io import read
 
 # Sequences 11 to 21 are released without labels, so the validation sequence is the test set.
 _LABELLED, _HELD_OUT = [f"{number:02}" for number in range(11)], "08"
@@ -48,8 +49,6 @@ def load_sequences(folder: Path) -> Split:
 
 
 def _read_scan(folder: Path, sequence: str, frame: str) -> Cloud:
-    from pcstudio.io import read
-
     cloud = read(path := folder / sequence / "velodyne" / f"{frame}.bin")
     if cloud.labels is None:
         raise FileNotFoundError(f"the labels of {path} are gone")

@@ -37,6 +37,11 @@ def load(
         **options: `points` a shape; `test_area` for S3DIS; `train_per_class`, `test_per_class` and `random_state`
             for "procedural"; `train_scenes`, `test_scenes`, `points` and `random_state` for "streets"; `test_size`,
             `random_state`, `up`, `kind`, `columns`, `class_names` and `unlabelled` for a folder.
+
+    Raises:
+        FileNotFoundError: if the data is absent and may not be fetched. The message says how to get it.
+        ConnectionError: if no source gives a whole archive.
+        ValueError: if a file is damaged, or the layout is not a data set's.
     """
     if source is None:
         source = os.environ.get("PCSTUDIO_DATASET") or "procedural"

@@ -10,6 +10,7 @@ from pcstudio.datasets.files import blaming, check_complete, cloud_files, entrie
 from pcstudio.datasets.parsing import Arrays, parse_files
 from pcstudio.datasets.sets import ShapeSet, Split, divide, stacked, z_up
 from pcstudio.datasets.vocabulary import MODELNET10, MODELNET40
+from pcstudio.io import read
 
 SHAPE_COUNTS = {10: 3991 + 908, 40: 9843 + 2468}
 _CLASS_NAMES = {10: MODELNET10, 40: MODELNET40}
@@ -39,10 +40,11 @@ def load_meshes(classes: int, folder: Path, *, points: int = 1024) -> Split:
 
 def _sample_mesh(path: Path, points: int) -> Arrays:
     """Farthest points of a dense sample, in the unit sphere, which is how the point releases were made."""
-    from pcstudio.io import read
     from pcstudio.ops import farthest_points
 
     dense = sample_surface(read(path), _OVERSAMPLING * points)
+    if not len(dense):
+        raise ValueError(f"no points in {path}")
     dense -= dense.mean(axis=0)
     dense = (dense / (np.linalg.norm(dense, axis=1).max() or 1)).astype(np.float32)
     return {"points": dense[np.asarray(farthest_points(dense, min(points, len(dense))))]}
@@ -53,10 +55,10 @@ def has_text(classes: int, folder: Path) -> bool:
 
 
 def load_text(classes: int, folder: Path, *, points: int = 1024) -> Split:
-    train, test = (
-        (folder / f"modelnet{classes}_{split}.txt").read_text("utf-8-sig").split() for split in ("train", "test")
-    )
-    listed = {f"{shape}.txt": False for shape in train} | {f"{shape}.txt": True for shape in test}
+    listed = {}
+    for split in ("train", "test"):
+        with blaming(path := folder / f"modelnet{classes}_{split}.txt", "a list of shapes"):
+            listed |= {f"{shape}.txt": split == "test" for shape in path.read_text("utf-8-sig").split()}
     paths = [home / entry.name for home in subfolders(folder) for entry in entries(home) if entry.name in listed]
     check_complete(f"ModelNet{classes}", folder, len(paths), len(listed))
     clouds = [arrays["points"] for arrays in parse_files(_leading_rows, paths, points=points)]

@@ -12,13 +12,14 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
 from pcstudio import __version__
 from pcstudio.cloud import Cloud
 from pcstudio.datasets.files import some
+from pcstudio.io import read
+from pcstudio.io.arrays import opened
 from pcstudio.paths import cache_folder, replacing
 from pcstudio.progress import progress
 
@@ -68,16 +69,12 @@ def parse_files(parse: Callable[..., Arrays], paths: Sequence[Path], **options: 
 
 def read_clouds(paths: Sequence[Path], columns: Columns = None) -> list[Cloud]:
     """`pcstudio.read` for each path, through the cache where that is quicker."""
-    from pcstudio.io import read
-
     slow = [path for path in paths if path.suffix.lower() not in _AS_QUICK_AS_THE_CACHE]
     parsed = dict(zip(slow, parse_files(_cloud_arrays, slow, columns=columns), strict=True))
     return [_cloud(**parsed[path]) if path in parsed else read(path, columns=columns) for path in paths]
 
 
 def _cloud_arrays(path: Path, columns: Columns) -> Arrays:
-    from pcstudio.io import read
-
     cloud = read(path, columns=columns)
     own = {"points": cloud.points, "labels": cloud.labels, "faces": cloud.faces, "dropped": np.array(cloud.dropped)}
     fields = {
@@ -147,11 +144,11 @@ class _Entry:
     def load(self) -> list[_Parsed]:
         """Nothing, where the entry is absent, stale or damaged."""
         try:
-            with self.path.open("rb") as file, np.load(file) as stored:
+            with opened(self.path, ratio=1) as stored:
                 if stored["stamp"] != self.stamp:
                     return []
                 block, index = stored["block"], json.loads(stored["index"].item())
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile):
+        except (OSError, ValueError, KeyError):
             return []
         with suppress(OSError):
             os.utime(self.path)  # marks it as in use

@@ -11,6 +11,7 @@ from pcstudio.datasets.files import check_complete, entries, subfolders
 from pcstudio.datasets.parsing import Arrays, parse_files
 from pcstudio.datasets.sets import SceneSet, Split, divide
 from pcstudio.datasets.vocabulary import S3DIS
+from pcstudio.io import read
 
 _ROOM_COUNT = 272
 # Leaves out "Icon" and the release's duplicate, "wall_3 (1).txt".
@@ -53,9 +54,9 @@ def _read_room(folder: Path) -> Cloud:
 
 
 def _read_object(path: Path) -> Arrays:
-    from pcstudio.io import read
-
     cloud = read(path, columns="x y z red green blue")
+    if "colors" not in cloud.fields:
+        raise ValueError(f"cannot read {path}: its last three columns are not colours from 0 to 255")
     return {
         "points": cloud.points.astype(np.float32),
         "colors": cloud.fields["colors"],

@@ -17,10 +17,13 @@ class ShapeSet:
     Args:
         points: a (B, N, 3) array where sizes agree, else a list of (N, 3) arrays or `Cloud`s.
         labels: (B,) indices into `class_names`.
+        class_names: the name of each class.
         parts: each point's part, as a (B, N) array or a list. Parts are numbered across all classes.
+        part_names: the name of each part.
         category_parts: for each class index, the parts that its shapes can have.
         groups: (B,) equal for variants of one object, which belong on the same side of any split.
         ids: (B,) a name for each shape.
+        name: of the set, for messages and titles.
     """
 
     points: Any
@@ -68,8 +71,10 @@ class SceneSet(Sequence[Cloud]):
 
     Args:
         readers: one function of no arguments for each scene.
+        class_names: the name of each class.
         ids: a name for each scene.
         class_ids: the number each class has in the files, for writing predictions back. By default 0, 1, 2...
+        name: of the set, for messages and titles.
     """
 
     def __init__(

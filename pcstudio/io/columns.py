@@ -14,6 +14,7 @@ _CLASSES = 64  # labels are taken to lie below this, and intensities and colours
 _MOST_GUESSED = 32  # a wider table holds descriptors, some of which would pass for colours
 _SAMPLE_ROWS = 100_000
 _SHORT = 16
+_SURELY_POINTS = 100  # columns; fewer may be a position and its descriptor
 HINT = 'name them with columns=, as in columns="x y z intensity red green blue"'
 
 
@@ -32,9 +33,16 @@ def name_columns(
     return [(name, values) for name, values in zip(names, columns, strict=True) if name != "_"]
 
 
-def channels_first(rows: int, columns: int) -> bool:
+def holds_points_in_columns(rows: int, columns: int, names: Sequence[str] | None) -> bool:
     """Whether a table has a point to each column, as networks take them and `savetxt(path, (x, y, z))` writes them."""
-    return 3 <= rows <= 10 and columns > 16
+    if not (3 <= rows <= 10 and columns > 16):
+        return False
+    if names is None and columns < _SURELY_POINTS:
+        raise ValueError(
+            f"it could hold {rows} points of {columns} values, or {columns} points of {rows}; "
+            f'give columns= one name for each value of a point, as in columns="x y z{" _" * (rows - 3)}"'
+        )
+    return names is None or len(names) == rows
 
 
 def _guess(columns: Sequence[np.ndarray], suffix: str) -> dict[int, str]:

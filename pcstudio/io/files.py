@@ -45,12 +45,18 @@ _SIGNATURES = (
 
 
 def read(path: PathLike, *, columns: Sequence[str] | str | None = None) -> Cloud:
-    """Read a point cloud or mesh. A file that is cut short, mislabelled or malformed raises ValueError.
+    """Read a point cloud or mesh.
 
     Args:
         path: a file with one of `SUFFIXES`, in either case.
         columns: the name of every column of a text file, plain array or `.bin`, as in "x y z intensity label";
             "_" leaves one out. By default the header names them, or else their values do.
+
+    Returns:
+        The points that have a finite position, with any labels, triangles and fields.
+
+    Raises:
+        ValueError: if the file is cut short, mislabelled, malformed or ambiguous. It names the file and the cause.
     """
     file = Path(path).expanduser()
     try:
@@ -68,8 +74,12 @@ def read(path: PathLike, *, columns: Sequence[str] | str | None = None) -> Cloud
 def write(path: PathLike, cloud: Cloud) -> None:
     """Write a cloud as PLY, LAS, LAZ, NPZ or CSV, or its labels as a KITTI `.label`, by the suffix of `path`.
 
-    A cloud read from LAS keeps its coordinate reference system in LAS and LAZ.
-    Values that the format cannot hold raise ValueError. An existing file is replaced only by a finished one.
+    Args:
+        path: the file to write. An existing one is replaced only by a finished one.
+        cloud: a `Cloud`, or (N, 3) points. One read from LAS keeps its coordinate reference system in LAS and LAZ.
+
+    Raises:
+        ValueError: if the format cannot hold the values.
     """
     suffix = Path(path).suffix.lower()
     try:

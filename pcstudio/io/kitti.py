@@ -23,10 +23,16 @@ def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
     if len(data) % (4 * len(names)):
         raise ValueError(f"it is truncated or no KITTI scan: {len(data):,} bytes are not rows of {len(names)} float32")
     table = values.reshape(-1, len(names))
+    label_file = _label_file(path)
     if not columns:
         _check_is_scan(data, table)
+        if label_file is None and names == _KITTI and _may_be_positions_only(table):
+            raise ValueError(
+                'its fourth values are spread like its coordinates. Pass columns="x y z" if it holds positions only, '
+                'or columns="x y z intensity"'
+            )
     named = name_columns(list(table.T), path, names)
-    if (label_file := _label_file(path)) is not None:
+    if label_file is not None:
         size = label_file.stat().st_size
         if size != 4 * len(table):
             raise ValueError(f"it has {len(table):,} points, but {label_file} has {size / 4:,.10g} labels")
@@ -73,6 +79,19 @@ def _check_is_scan(data: bytes, table: np.ndarray) -> None:
         or (data[:4096].isascii() and b"\0" not in data[:4096] and b"\n" in data[:4096])
     ):
         raise ValueError("its values are not a KITTI scan's float32 x, y, z and intensity; columns= names other rows")
+
+
+def _may_be_positions_only(table: np.ndarray) -> bool:
+    """Rows of three, read as rows of four, leave the same mix of x, y and z in every column."""
+    if len(table) % 3:
+        return False
+    sample = table[: _SAMPLE_VALUES // 4]
+    fourth, others = np.sort(sample[:, 3]), np.sort(sample[:, :3], axis=None)
+    if sample.size < _FEWEST_VALUES and (is_whole(fourth) or not fourth[-1] > 1):  # too few to doubt an intensity
+        return False
+    marks = np.concatenate([fourth, others])
+    shares = [np.searchsorted(values, marks, "right") / len(values) for values in (fourth, others)]
+    return bool(np.abs(shares[0] - shares[1]).max() < 2.2 / len(sample) ** 0.5)  # Kolmogorov-Smirnov, at 0.1%
 
 
 def _has_other_period(values: np.ndarray) -> bool:

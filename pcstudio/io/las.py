@@ -14,6 +14,7 @@ from pcstudio.cloud import Cloud
 from pcstudio.io.assemble import Columns, assemble
 from pcstudio.io.flatten import converted_exactly, exactly_as, flatten, warn_of_faces
 from pcstudio.io.georeference import Survey, georeference_of, header_for
+from pcstudio.io.laz import largest_chunk
 from pcstudio.io.rows import check_count
 
 _BYTES_PER_READ = 1 << 24
@@ -39,7 +40,7 @@ def read(path: Path) -> Cloud:
                 _check_records(stream, header, size)
             elif header.point_count:
                 # The parallel reader sets aside a whole chunk at once, whatever size the file claims for it.
-                small = _largest_chunk(stream, header, size) * header.point_format.size < _MAX_PARALLEL_CHUNK
+                small = largest_chunk(stream, header, size) * header.point_format.size < _MAX_PARALLEL_CHUNK
                 backend = laspy.LazBackend.LazrsParallel if small else laspy.LazBackend.Lazrs
             georeference = georeference_of(header, stream, size)
         with laspy.open(path, read_evlrs=False, laz_backend=backend) as reader:
@@ -111,33 +112,6 @@ def _check_records(stream: BinaryIO, header: laspy.LasHeader, size: int) -> None
         if not any(stream.read(header.point_format.size)):  # padding
             return
     check_count(header.point_count, found, "points")
-
-
-def _largest_chunk(stream: BinaryIO, header: laspy.LasHeader, size: int) -> int:
-    """Its points, from a table checked first: lazrs allocates by it, and a failed allocation ends the process."""
-    layout = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
-    (table_at,) = struct.unpack("<q", stream.read(8))
-    if table_at == -1:  # written to a pipe: the position comes last
-        stream.seek(-8, 2)
-        (table_at,) = struct.unpack("<q", stream.read(8))
-    if not header.offset_to_point_data <= table_at <= size - 8:
-        raise ValueError("it is truncated: its table of compressed chunks is missing")
-    stream.seek(table_at + 4)
-    if struct.unpack("<I", stream.read(4))[0] > size or layout.item_size() != header.point_format.size:
-        raise ValueError("it is damaged: its compressed chunks do not match its header")
-    stream.seek(header.offset_to_point_data)
-    chunks = lazrs.read_chunk_table(stream, layout)
-    if sum(length for _, length in chunks) > size:
-        raise ValueError("it is damaged: its compressed chunks are longer than the file")
-    most = sum(points for points, _ in chunks)
-    least = most if layout.uses_variable_size_chunks() else most - layout.chunk_size()
-    if header.point_format.id >= 6 and least < most and chunks[-1][1] > layout.item_size():
-        # In these formats a chunk gives its own count, after its first point.
-        last_at = header.offset_to_point_data + 8 + sum(length for _, length in chunks[:-1])
-        stream.seek(last_at + layout.item_size())
-        least = most = min(least + struct.unpack("<I", stream.read(4))[0], most)
-    check_count(header.point_count, min(max(header.point_count, least), most), "points")
-    return max(points for points, _ in chunks)
 
 
 def _columns(reader: laspy.LasReader) -> tuple[np.ndarray, Columns, Columns]:

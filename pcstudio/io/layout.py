@@ -145,7 +145,7 @@ def _placeholders(cells: list[str]) -> list[str] | None:
 def _heads(sample: list[list[str]], names: list[str], dialect: Dialect) -> bool:
     """Whether a first row of 0, 1, 2 is pandas' header. In a short table, or a sorted grid, it is a point."""
     rest = [row for row in sample[1:] if len(row) == len(names)]
-    if not rest:
+    if not rest or len(sample[1]) != len(names):
         return False
     over_numbers = (cell for cell, below in zip(sample[0], rest[0], strict=True) if dialect.is_number(below))
     if (names[0] and rest[0][0]) or any(cell and not dialect.is_number(cell) for cell in over_numbers):

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Collection, Container, Iterable
+from itertools import chain
 
 UNIT = r"(\([^\d)]{0,20}\)|\[[^\d\]]{0,20}\])"
 _UP = ("z", "elevation", "elev", "height", "altitude", "alt", "h", "up")
+_LONGEST_AXIS_NAME = 100
+_MOST_NAMESAKES = 1000
 _GROUND = ("x y", "easting northing", "east north", "e n", "longitude latitude", "lon lat", "long lat", "lng lat")
 
 
@@ -56,7 +59,7 @@ def candidates(role: str, names: Iterable[str]) -> list[list[str]]:
 def _only_axes(words: Collection[str]) -> list[list[str]]:
     """Names that differ only by their axis, as px, py, pz or X_UTM, Y_UTM, Z, if there is just one such set."""
     sets = []
-    for word in words:
+    for word in (word for word in words if len(word) <= _LONGEST_AXIS_NAME):
         for before, after in ((word[: axis.start()], word[axis.end() :]) for axis in re.finditer("x", word)):
             x, y, z = (before + axis + after for axis in "xyz")
             up = next((name for name in (z, *_UP) if name in words), None)
@@ -67,8 +70,7 @@ def _only_axes(words: Collection[str]) -> list[list[str]]:
 
 def unused(name: str, taken: Container[str]) -> str:
     """`name`, numbered if it is taken."""
-    free, number = name, 1
-    while free in taken:
-        number += 1
-        free = f"{name}_{number}"
-    return free
+    for free in chain([name], (f"{name}_{number}" for number in range(2, _MOST_NAMESAKES + 1))):
+        if free not in taken:
+            return free
+    raise ValueError(f"more than {_MOST_NAMESAKES:,} columns are named {name!r:.80}")

@@ -2,28 +2,27 @@
 
 import warnings
 import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.lib import format as npy_format
 
 from pcstudio.cloud import Cloud
-from pcstudio.io.assemble import Columns, assemble
+from pcstudio.io.arrays import add_array, opened
+from pcstudio.io.assemble import assemble
 from pcstudio.io.names import candidates, is_known
-from pcstudio.io.npy import columns_of, load_array
+from pcstudio.io.npy import columns_of
 from pcstudio.io.polygons import Polygons
 
 _FACES = ("faces", "triangles")
-_DEFLATE_BEST_RATIO = 1040
 _WIDEST_UNNAMED = 16  # a wider array among others is an image or descriptors
 # Wraps the name of a field that would otherwise be read as something else.
 _BEFORE, _AFTER = "fields/", "/values"
 
 
 def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
-    arrays = _arrays(path)
+    with opened(path) as archive:
+        arrays = dict(archive)
     faces = next((arrays.pop(name) for name in _FACES if name in arrays), None)
     if faces is not None and (faces.ndim != 2 or faces.dtype.kind not in "fiu"):
         raise ValueError(f"its faces must be an (F, 3) array of indices, not {faces.dtype} {faces.shape}")
@@ -72,20 +71,4 @@ def write(path: Path, cloud: Cloud) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             if array is not None:
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy_format.write_array(member, array, allow_pickle=False)
-
-
-def _arrays(path: Path) -> Columns:
-    arrays = {}
-    most = path.stat().st_size * _DEFLATE_BEST_RATIO
-    with path.open("rb") as stream:
-        try:
-            with zipfile.ZipFile(stream) as archive:
-                for entry in archive.infolist():
-                    if entry.filename.endswith(".npy") and not entry.filename.startswith("__MACOSX/"):
-                        with archive.open(entry) as member:
-                            arrays[entry.filename[:-4]] = load_array(member, min(entry.file_size, most))
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
-            raise ValueError(f"it is truncated, damaged or not an NPZ archive ({error})") from error
-    return arrays
+                add_array(archive, name, array)

@@ -1,13 +1,14 @@
 """Split a mesh's polygons into triangles."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
 
 # Clipping ears takes quadratic time or worse.
 MAX_CONCAVE_CORNERS = 5000
+_TRIES_PER_CORNER = 20
 
 
 class Polygons(NamedTuple):
@@ -81,7 +82,12 @@ def _clip_ears(outline: np.ndarray) -> np.ndarray:
     left = list(range(len(outline)))
     triangles = []
     at = misses = 0
+    tries = count(1)
     while len(left) > 3 and misses < len(left):
+        if next(tries) > _TRIES_PER_CORNER * len(outline):
+            raise ValueError(
+                f"a concave face of {len(outline):,} corners is too winding to split; triangulate the mesh"
+            )
         at %= len(left)
         ear = left[at - 1], left[at], left[(at + 1) % len(left)]
         a, b, c = outline[list(ear)]
@@ -91,9 +97,8 @@ def _clip_ears(outline: np.ndarray) -> np.ndarray:
         if ((c - a) * (b - a).conjugate()).imag >= 0 and not inside.any():
             triangles.append(ear)
             del left[at]
-            misses = 0
+            at, misses = at - 1, 0  # in a narrow band, the only other ear is beside this one
         else:
-            misses += 1
-        at += 1
+            at, misses = at + 1, misses + 1
     # What remains is one triangle, or an outline that crosses itself and has no right answer.
     return np.array(triangles + [(left[0], left[i], left[i + 1]) for i in range(1, len(left) - 1)])

@@ -1,7 +1,6 @@
 """CSV in which text stays text when a spreadsheet opens it."""
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pcstudio.paths import PathLike, replacing
@@ -17,28 +16,27 @@ _NEGATIVE_NUMBER = re.compile(r"-(\d++\.?\d*|\.\d+)([eE][-+]?\d+)?")
 def write_table(path: PathLike, frame: "pd.DataFrame") -> None:
     """Write a table as CSV, atomically. Text that a spreadsheet would run, such as =1+1, gains an apostrophe.
 
-    The index is written too, unless it merely numbers the rows.
+    Args:
+        path: the file to write. An existing one is replaced only by a finished one.
+        frame: the table. Its index is written too, unless it merely numbers the rows.
     """
     if any(name is not None for name in frame.index.names) or (len(frame) and frame.index.dtype.kind not in "iu"):
         frame = frame.reset_index(allow_duplicates=True)
-    with replacing(path) as scratch:
-        write_csv(scratch, frame)
-
-
-def write_csv(path: Path, frame: "pd.DataFrame", missing: str = "") -> None:
-    safe = frame.rename(columns=_as_text).rename_axis(columns=[None] * frame.columns.nlevels)
+    safe = frame.rename(columns=as_text).rename_axis(columns=[None] * frame.columns.nlevels)
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "fiubmM":
-            safe.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text, na_action="ignore"))
-    # With CRLF between rows, the writer quotes a cell that holds either character.
-    safe.to_csv(path, index=False, na_rep=missing, lineterminator="\r\n", compression=None)
+            safe.isetitem(position, frame.iloc[:, position].astype(object).map(as_text, na_action="ignore"))
+    with replacing(path) as scratch:
+        # With CRLF between rows, the writer quotes a cell that holds either character.
+        safe.to_csv(scratch, index=False, lineterminator="\r\n", compression=None)
 
 
 def restored(text: str) -> str:
-    """Text as it was before `write_csv` protected it."""
+    """Text as it was before `as_text` protected it."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """A cell's text, with an apostrophe before it if a spreadsheet would run it."""
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text

@@ -1,5 +1,6 @@
 """Tables of points as text (XYZ, PTS, CSV, TXT), through pandas."""
 
+import csv
 import re
 import warnings
 from collections.abc import Sequence
@@ -13,17 +14,20 @@ import pandas as pd
 from pcstudio.cloud import Cloud
 from pcstudio.io.assemble import assemble, is_whole
 from pcstudio.io.body import Body
-from pcstudio.io.columns import HINT, channels_first, name_columns
+from pcstudio.io.columns import HINT, holds_points_in_columns, name_columns
 from pcstudio.io.dialect import MISSING, SPACES, Dialect
 from pcstudio.io.flatten import flatten, warn_of_faces
 from pcstudio.io.layout import PADDING, Layout, find_layout
 from pcstudio.io.names import candidates
-from pcstudio.io.rows import check_count
-from pcstudio.io.spreadsheet import restored, write_csv
+from pcstudio.io.rows import TAIL_BYTES, check_count, check_last_number
+from pcstudio.io.spreadsheet import as_text, restored
 
 _SAMPLE_LINES = 500
 _MAX_LINE = 1 << 17
 _ENOUGH_FRACTIONS = 100
+_CELLS_PER_WRITE = 1 << 18
+_FEWEST_BELOW_TITLE = 4
+_FAR = 10  # times the extent of a cloud
 # A number with grouped digits, the other decimal mark, or a stray separator.
 _MISWRITTEN = re.compile(r"[-+(]?\d+([.,'\s]\d{3})*([.,]\d+)?[-),;]?")
 _INTEGER = re.compile(r"[-+]?\d+")
@@ -34,9 +38,13 @@ def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
         layout = find_layout(_first_lines(stream), named=columns is not None)
         _settle_decimal_mark(stream, layout)
         frame, body = _parse(stream, layout, _types(layout, columns or layout.names))
+        stream.buffer.seek(max(path.stat().st_size - TAIL_BYTES, 0))
+        check_last_number(stream.buffer.read())
     if body.promised is not None:
         check_count(body.promised, len(frame) + len(body.damaged), "points")
     cloud = assemble(_named(frame, layout, path, columns))
+    if layout.names is None and body.promised is None:
+        _check_first_row(cloud.points, layout)
     if body.damaged:
         warnings.warn(f"{path}: dropped corrupt rows, at line {', '.join(map(str, body.damaged))}", stacklevel=3)
         cloud.dropped += len(body.damaged)
@@ -48,7 +56,24 @@ def write(path: Path, cloud: Cloud) -> None:
     geometry, scalars = flatten(cloud)
     # As float32, 4000000.25 would print as 4000000.2.
     geometry |= {axis: geometry[axis].astype(np.float64) for axis in "xyz"}
-    write_csv(path, pd.DataFrame(geometry | scalars, copy=False), missing="nan")
+    columns = geometry | scalars
+    step = max(_CELLS_PER_WRITE // len(columns), 1)
+    with path.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(map(as_text, columns))
+        for start in range(0, len(cloud), step):
+            cells = [_printable(values[start : start + step]) for values in columns.values()]
+            if any(values.dtype.kind not in "fiu" for values in columns.values()):
+                writer.writerows(zip(*cells, strict=True))
+            else:  # numbers need no quotes, and looking for them is a third of the time
+                stream.writelines(map((",".join(["%s"] * len(cells)) + "\r\n").__mod__, zip(*cells, strict=True)))
+
+
+def _printable(values: np.ndarray) -> list:
+    if values.dtype.kind not in "fiu":
+        return list(map(as_text, values.tolist()))
+    # Python would print a float32 with the digits of a float64.
+    return (values.astype(str) if values.dtype.str[1:] == "f4" else values).tolist()
 
 
 def _first_lines(stream: TextIO) -> list[str]:
@@ -80,7 +105,7 @@ def _cells(layout: Layout, column: int) -> list[str]:
 
 def _types(layout: Layout, names: Sequence[str] | None) -> list[type]:
     """What to parse each column as. Stray text among numbers is an error, not a reason to call the column text."""
-    names = list(names or ())
+    names = list(names) if names and len(names) == len(layout.sample[0]) else []
     positions = next(iter(candidates("points", names)), [])
     triples = [found for role in ("colors", "normals") for found in candidates(role, names) if len(found) == 3]
     quantities = {name for found in triples + candidates("intensity", names) for name in found}
@@ -158,15 +183,16 @@ def _named(
         names = [header[i] or f"column_{i + 1}" for i in kept]
         if not header[0] and 0 in columns and is_whole(columns[0]):
             names[0] = "_"  # pandas' index
-    elif names is None:
-        unnamed = [values for i, values in columns.items() if not header[i]]
-        if layout.names is None:
-            _check_unnamed(unnamed, layout)
-            if channels_first(len(frame), len(unnamed)) and all(values.dtype.kind in "fi" for values in unnamed):
-                unnamed = list(np.stack(unnamed, axis=1))
+    elif names is None and layout.names is not None:
         named = [(header[i], values) for i, values in columns.items() if header[i] not in ("", "_")]
-        return named + name_columns(unnamed, path)
-    return name_columns(list(columns.values()), path, names)
+        return named + name_columns([values for i, values in columns.items() if not header[i]], path)
+    table = list(columns.values())
+    if names is None:
+        _check_unnamed(table, layout)
+    bare = layout.names is None and all(values.dtype.kind in "fi" for values in table)
+    if bare and holds_points_in_columns(len(frame), len(table), names):
+        table = list(np.stack(table, axis=1))
+    return name_columns(table, path, names)
 
 
 def _values(column: pd.Series, layout: Layout) -> np.ndarray:
@@ -182,6 +208,23 @@ def _values(column: pd.Series, layout: Layout) -> np.ndarray:
             return numbers.to_numpy()
     codes, texts = pd.factorize(column.fillna(""))
     return np.array([restored(text.strip(" ")) for text in texts], str)[codes]
+
+
+def _check_first_row(points: np.ndarray, layout: Layout) -> None:
+    """Refuse a first row of whole numbers that is unlike the rest, as a date or a grid's size would be."""
+    first, *rest = ([cell for cell in row if cell] for row in layout.sample)
+    if min(len(rest), len(points) - 1) < _FEWEST_BELOW_TITLE or not all(map(str.isdigit, first)):
+        return
+    padded = [any(re.fullmatch(r"0\d+", cell) for cell in row) for row in (first, *rest)]
+    dated = padded[0] and not any(padded[1:])
+    if not dated and (not points[0].any() or any(all(map(_INTEGER.fullmatch, row)) for row in rest)):
+        return
+    zeros_kept = any(re.search(r"[.,]\d*0$", cell) for row in rest for cell in row)
+    if dated or zeros_kept or np.abs(points[0] - points[1]).max() > _FAR * np.ptp(points[1:], axis=0).max():
+        raise ValueError(
+            f"line {layout.start + 1}, {' '.join(first)[:80]!r}, could be a title or a point. "
+            "Put # before a title, or write the point with decimals, as the other rows are"
+        )
 
 
 def _check_unnamed(columns: list[np.ndarray], layout: Layout) -> None:

@@ -29,14 +29,30 @@ def tidier(lines: list[str]) -> Step:
         rows[:], judged[:] = map(step, rows), map(step, judged)
 
     if all(map(_QUOTED_ROW.fullmatch, judged)):
-        add(partial(_QUOTED_ROW.sub, lambda match: match[1].replace('""', '"')))
+        add(_unquoted)
     if all(map(_PADDED_ROW.fullmatch, judged)):
-        add(partial(_PADDED_ROW.sub, r"\1\2"))
+        add(_unpadded)
     if any(map(_COMMA_SPACED_ROW.fullmatch, judged)) and not any("." in row for row in judged):
         add(lambda text: text.replace(", ", "; "))
     if any(_GROUPED_CELL.search(row) for row in rows if re.search(r"""[;\t].*[;\t]|["']""", row)):
         add(partial(_GROUPED_CELL.sub, lambda match: _GROUP_MARK.sub("", match[0])))
     return lambda text: reduce(lambda done, step: step(done), steps, text)
+
+
+def _unquoted(text: str) -> str:
+    # Rows that all end alike, with no quote inside, need no pattern, which would take longer than parsing them.
+    rows = text[1 : text.rfind('"')].split(text[text.rfind('"') :] + '"') if text.endswith("\n") else []
+    if text.startswith('"') and len(rows) == text.count("\n") == text.count('"') / 2 and _QUOTED_ROW.match(text):
+        return "\n".join([*rows, ""])
+    return _QUOTED_ROW.sub(lambda match: match[1].replace('""', '"'), text)
+
+
+def _unpadded(text: str) -> str:
+    for pad in ";,":
+        ending = pad * text.count(pad, 0, text.find("\n")) + "\n"
+        if pad in ending and pad not in (bare := text.replace(ending, "\n")):
+            return bare
+    return _PADDED_ROW.sub(r"\1\2", text)
 
 
 def _plain_characters(text: str) -> str:

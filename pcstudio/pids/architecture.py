@@ -52,7 +52,8 @@ class Stage:
         vars(self).update(checked)
 
     def __str__(self) -> str:
-        return f"{self.kernel}/{self.expansion:.15g}/{self.depth}/{self.width}{'*' * (self.order - 1)}"
+        expansion = str(self.expansion).removesuffix(".0")
+        return f"{self.kernel}/{expansion}/{self.depth}/{self.width}{'*' * (self.order - 1)}"
 
 
 class Block(NamedTuple):
@@ -148,7 +149,7 @@ class Architecture:
     def from_json(cls, text: str) -> "Architecture":
         try:
             return cls(**json.loads(text))
-        except TypeError as error:
+        except (TypeError, OverflowError, RecursionError) as error:
             raise ValueError(f"this JSON is not an architecture: {error}") from None
 
     @property

@@ -2,12 +2,13 @@
 
 import json
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pcstudio.io import container
+from pcstudio.io import container, states
 from pcstudio.paths import PathLike
 
 
@@ -29,8 +30,11 @@ class Checkpoint:
         self.path = Path(path).expanduser()
         self._run = json.loads(json.dumps({"settings": settings, "checksums": checksums}, default=np.generic.item))
 
-    def read(self) -> dict[str, Any] | None:
-        """What was last written, if anything. A file from any other run is refused, and so never overwritten."""
+    def resume(self, restore: Callable[[dict[str, Any]], None]) -> list[dict[str, float]] | None:
+        """Hand the trainer's last state, if there is one, to `restore`, and give the history up to it.
+
+        A file from any other run is refused, and so never overwritten.
+        """
         if not self.path.exists():
             if not self.path.parent.is_dir():
                 raise FileNotFoundError(f"cannot keep a checkpoint in {self.path.parent}: there is no such folder")
@@ -38,18 +42,22 @@ class Checkpoint:
         record = container.load(self.path)
         if "trainer" not in record:
             raise ValueError(f"{self.path} is a saved model, not a checkpoint; give checkpoint= another path")
-        then, now = record["run"], self._run
-        changes = [
-            f"{name}={then['settings'].get(name)!r} (now {value!r})"
-            for name, value in now["settings"].items()
-            if then["settings"].get(name) != value
-        ] + [f"other {name}" for name, value in now["checksums"].items() if then["checksums"].get(name) != value]
+        with container.restoring(self.path):
+            then, now = record["run"], self._run
+            changes = [
+                f"{name}={then['settings'].get(name)!r} (now {value!r})"
+                for name, value in now["settings"].items()
+                if then["settings"].get(name) != value
+            ] + [f"other {name}" for name, value in now["checksums"].items() if then["checksums"].get(name) != value]
         if changes:
             raise ValueError(
                 f"cannot resume from {self.path}: it was written with {', '.join(changes)}. "
                 "Restore that, or give checkpoint= another path to start afresh"
             )
-        return record
+        with container.restoring(self.path):
+            states.check_history(history := record["state"]["history"])
+            restore(record["trainer"])
+        return history
 
     def write(self, model: dict[str, Any], trainer: dict[str, Any]) -> None:
         container.save(self.path, model | {"run": self._run, "trainer": trainer})

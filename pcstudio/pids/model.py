@@ -107,9 +107,8 @@ class NetworkModel(Estimator):
         def publish() -> None:
             self.__dict__.update(course.learnt, network_=copy.deepcopy(trainer.averaged), _history=history)
 
-        if record := file and file.read():
-            trainer.restore(record["trainer"])
-            history += record["state"]["history"]
+        if file and (reports := file.resume(trainer.restore)) is not None:
+            history += reports
             publish()
         with progress("Training", recipe.steps) as advance:
             advance(trainer.done)

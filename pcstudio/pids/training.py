@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pcstudio import checks
+from pcstudio.io.states import check_like
 from pcstudio.pids import processes
 from pcstudio.pids.losses import LOSSES, Tally
 from pcstudio.pids.optimizers import OPTIMIZERS, optimizer_for
@@ -133,6 +134,13 @@ class Trainer:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        # The fused optimisers do not check their moments' sizes. Adam makes its own at the first step.
+        own = self.state() | {"scaler": state["scaler"]}
+        for index, weight in enumerate(weight for group in self._optimizer.param_groups for weight in group["params"]):
+            if str(index) in state["moments"]:
+                own["moments"].setdefault(index, {"step": torch.zeros(()), "exp_avg": weight, "exp_avg_sq": weight})
+        check_like(state, own, "trainer")
+        checks.whole("the step reached", state["done"], 0, self.recipe.steps)
         self.network.load_state_dict(tensors(state["network"]))
         self._averaged.load_state_dict(tensors(state["averaged"]))
         moments = {int(index): tensors(values) for index, values in state["moments"].items()}

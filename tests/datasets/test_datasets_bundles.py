@@ -109,5 +109,5 @@ def test_own_rooms_get_a_seeded_split_and_checked_values(tmp_path):
     assert (len(train), len(test), test[0].fields["colors"][0].tolist()) == (4, 1, [51] * 3)
     np.testing.assert_array_equal(test[0].points, room["xyz"])
     np.savez(tmp_path / "rooms.npz", rooms=list("abcde"), class_names=["floor"], **arrays)
-    with pytest.raises(ValueError, match="must index the 1 class names"):
+    with pytest.raises(ValueError, match="must index class_names"):
         load(tmp_path / "rooms.npz")[0][0]

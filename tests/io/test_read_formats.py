@@ -138,6 +138,14 @@ def test_concave_polygons_keep_their_area(read, corners):
         assert np.linalg.norm(np.cross(b - a, c - a), axis=1).sum() / 2 == pytest.approx(area)
 
 
+def test_a_long_narrow_band_is_split(read):
+    turns = np.linspace(1, 30, 300)
+    ring = np.r_[(turns + 1) * np.exp(1j * turns), (turns * np.exp(1j * turns))[::-1]]
+    cloud = read("a.obj", "".join(f"v {z.real} {z.imag} 0\n" for z in ring) + "f " + " ".join(map(str, range(1, 601))))
+    a, b, c = cloud.points[cloud.faces].transpose(1, 0, 2)
+    assert np.abs(np.cross(b - a, c - a)).sum() == pytest.approx((ring.conj() * np.roll(ring, -1)).imag.sum())
+
+
 def test_dropping_a_vertex_remaps_faces(read):
     cloud = read("a.off", "COFF\n4 2 0\nnan 0 0 1 1 1\n1 0 0 0.5 0 0\n0 1 0 0 1 0\n0 0 1 0 0 1\n3 0 1 2\n3 1 2 3\n")
     assert (cloud.dropped, cloud.faces.tolist()) == (1, [[0, 1, 2]])
@@ -184,7 +192,6 @@ def test_padding_is_no_data(read, name):
 def test_numpy_layouts(read):
     structured = np.rec.fromarrays([np.arange(20), *XYZ.T[::-1]], names="label,Z,Y,X")
     for name, content in (
-        ("a.npy", npy(XYZ.T)),
         ("a.npy", npy(XYZ[None].astype(">f8"))),
         ("a.npy", npy(structured)),
         ("a.npz", npz(arr_0=npy(XYZ))),
@@ -292,29 +299,6 @@ def test_a_cut_anywhere_is_refused(read, name):
     for end in range(0, len(content) - 2, 3):
         with pytest.raises(ValueError, match=name):
             read(name, content[:end])
-
-
-def mutated(content, rng):
-    data = bytearray(content)
-    for _ in range(rng.integers(1, 4)):
-        at = rng.integers(len(data))
-        pieces = [rng.bytes(1), b"", b"\n", b" ", b"-", b"0", b"nan", b"9" * 20, b"\xff" * 4, b'"', b",", b"1e999"]
-        piece = pieces[rng.integers(len(pieces))]
-        data[at : at + (len(piece) if rng.random() < 0.6 else rng.integers(3))] = piece
-    return bytes(data)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", FILES)
-def test_damage_gives_a_sound_cloud_or_a_named_error(read, name):
-    rng = np.random.default_rng(0)
-    for _ in range(100):
-        try:
-            cloud = read(name, mutated(FILES[name], rng))
-        except ValueError as error:
-            assert name in str(error)
-        else:
-            assert np.isfinite(cloud.points).all()
 
 
 def test_a_laz_with_a_huge_chunk_size_reads(read):

@@ -1,0 +1,139 @@
+"""Files that a reader could silently take for something else."""
+
+import io
+import struct
+
+import laspy
+import numpy as np
+import pytest
+
+import pcstudio as pcs
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+RNG = np.random.default_rng(0)
+XYZ = RNG.normal(size=(40, 3)) * 5
+TOPS = {
+    "a.xyz": "",
+    "a.ply": "ply\nformat ascii 1.0\nelement vertex 40\nproperty float x\nproperty float y\nproperty float z\n"
+    "end_header\n",
+    "a.pcd": "FIELDS x y z\nPOINTS 40\nDATA ascii\n",
+    "a.off": "OFF\n40 0 0\n",
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="a.xyz", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return pcs.read(tmp_path / name, **options)
+
+    return read
+
+
+def text(table, form="{:.4f}", separator=" "):
+    return "\n".join(separator.join(map(form.format, row)) for row in table)
+
+
+@pytest.mark.parametrize(("point_format", "count"), [*((number, 200) for number in range(6)), (1, 50_003), (6, 50_003)])
+def test_a_laz_header_must_count_its_whole_last_chunk(read, point_format, count):
+    survey = laspy.create(point_format=point_format)
+    survey.x, survey.y, survey.z = RNG.random((3, count)) * 100
+    survey.write(stream := io.BytesIO(), do_compress=True)
+    data = bytearray(stream.getvalue())
+    assert len(read(data, "a.laz")) == count
+    for claimed in (count - 1, count - 3, count + 1):
+        struct.pack_into(*(("<I", data, 107) if point_format < 6 else ("<Q", data, 247)), claimed)
+        with pytest.raises(ValueError, match=r"a\.laz: .*(header is wrong|damaged)"):
+            read(data, "a.laz")
+
+
+def test_a_laz_of_equal_points_is_no_lie(read):
+    for point_format in (0, 6):
+        survey = laspy.create(point_format=point_format)
+        survey.x = survey.y = survey.z = np.zeros(200_000)
+        survey.write(stream := io.BytesIO(), do_compress=True)
+        assert len(read(stream.getvalue(), "a.laz")) == 200_000
+
+
+@pytest.mark.parametrize(
+    ("name", "whole"),
+    [
+        *((name, top + text(XYZ)) for name, top in TOPS.items()),
+        ("a.obj", "v " + text(XYZ).replace("\n", "\nv ")),
+        ("a.txt", text(XYZ, "{:.18e}")),
+        ("a.csv", "x,y,z\r\n" + text(XYZ, separator=",").replace("\n", "\r\n")),
+        ("a.tsv", text(XYZ, separator="\t").replace(".", ",")),
+    ],
+    ids=lambda value: value[:5],
+)
+def test_text_cut_inside_its_last_number_is_refused(read, name, whole):
+    np.testing.assert_allclose(read(whole, name).points, XYZ, atol=1e-4)
+    for lost in range(1, 6):
+        with pytest.raises(ValueError, match=r"truncated|where a number belongs"):
+            read(whole[:-lost], name)
+    assert len(read(whole[:-4] + "\n", name)) == 40
+
+
+@pytest.mark.parametrize("form", ["{}", "{:g}"])
+@pytest.mark.parametrize("decimals", [0, 1, 3, 16])
+def test_numbers_without_final_zeros_may_end_short(read, form, decimals):
+    assert read(text([*XYZ.round(decimals), [1.0, 2.5, 3.0]], form)).points[-1].tolist() == [1, 2.5, 3]
+
+
+@pytest.mark.parametrize(
+    ("title", "rows"),
+    [("2024 03 01", text(XYZ.round(), "{:g}")), ("4 10 1", text(XYZ)), ("640 480 1", text(XYZ, "{:g}"))],
+    ids=["a date", "without the decimals of the rest", "far from the rest"],
+)
+def test_a_title_of_three_numbers_is_no_point(read, title, rows):
+    with pytest.raises(ValueError, match=f"line 1, '{title}', could be a title"):
+        read(f"{title}\n{rows}\n")
+    assert len(read(f"# {title}\n{rows}\n")) == 40
+
+
+@pytest.mark.parametrize(("first", "rows"), [("0 0 0", text(XYZ + 4e6)), ("1 2 3", text(XYZ, "{:g}"))], ids=["0", "1"])
+def test_a_first_point_may_be_whole(read, first, rows):
+    assert len(read(f"{first}\n{rows}\n")) == 41
+
+
+@pytest.mark.parametrize("count", [8, 40, 400, 40_000])
+@pytest.mark.parametrize("sides", [(30, 30, 30), (5, 6, 3)])
+def test_positive_positions_alone_are_no_kitti_scan(read, count, sides):
+    points = (RNG.random((count, 3)) * sides).astype("<f4")
+    with pytest.raises(ValueError, match="columns="):
+        read(points.tobytes(), "a.bin")
+    np.testing.assert_array_equal(read(points.tobytes(), "a.bin", columns="x y z").points, points)
+    scan = np.column_stack([points, RNG.random(count)]).astype("<f4")[: count // 3 * 3]
+    np.testing.assert_array_equal(read(scan.tobytes(), "a.bin").points, scan[:, :3])
+
+
+def test_a_shape_in_the_unit_cube_is_no_kitti_scan(read):
+    with pytest.raises(ValueError, match='columns="x y z"'):
+        read(RNG.random((1024, 3), np.float32).tobytes(), "a.bin")
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.npy"])
+def test_a_few_wide_rows_could_be_points_or_axes(read, name):
+    table = RNG.normal(size=(5, 36))
+    np.save(stream := io.BytesIO(), table)
+    content = stream.getvalue() if name == "a.npy" else text(table, "{}")
+    with pytest.raises(ValueError, match="5 points of 36 values, or 36 points of 5"):
+        read(content, name)
+    np.testing.assert_allclose(read(content, name, columns="x y z _ _").points, table.T[:, :3])
+    np.testing.assert_allclose(read(content, name, columns="x y z" + " _" * 33).points, table[:, :3])
+
+
+def test_many_columns_are_points(tmp_path):
+    np.save(tmp_path / "a.npy", table := RNG.normal(size=(3, 100)))
+    np.testing.assert_array_equal(pcs.read(tmp_path / "a.npy").points, table.T)
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [("a," * 1001 + "x,y,z", "1,000 columns are named 'a'"), ("x" * 100_000 + ",a,b,c", "does not say")],
+    ids=["many", "long"],
+)
+def test_absurd_headers_are_refused_at_once(read, header, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(f"{header}\n" + ",".join(["1.5"] * (header.count(",") + 1)) + "\n")
