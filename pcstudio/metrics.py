@@ -123,6 +123,7 @@ class SceneTally:
         self._classes, self._confusion = classes, confusion
 
     def scores(self) -> SceneScores:
+        """The scores of all scenes added so far."""
         confusion = self._confusion
         if not confusion.sum():
             raise ValueError("no point has a label, so there is nothing to score")

@@ -15,9 +15,9 @@ from pcstudio.npnet import records
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.npnet.heads import approximate, bank
 from pcstudio.npnet.heads.bank import HEADS, Bank, Head
-from pcstudio.npnet.heads.bank_head import BankHead, weights
+from pcstudio.npnet.heads.bank_head import BankHead
 from pcstudio.npnet.heads.space import nearest
-from pcstudio.npnet.model import EncoderModel
+from pcstudio.npnet.model import EncoderModel, seed_of
 from pcstudio.ops import Neighbors
 from pcstudio.shapes.inputs import Shapes
 from pcstudio.shapes.labels import check_same_kind, one_per_shape
@@ -38,7 +38,7 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         half: store the bank in half precision.
         approximate: find the bank's votes, `neighbors` and `novelty` through Faiss.
         device: "cpu" or "cuda"; by default the encoder's, else the GPU if there is one.
-        random_state: seeds the prototypes, and the landmarks beyond 4,096 shapes.
+        random_state: seeds the prototypes, and the landmarks beyond 4,096 shapes; None for a new seed each time.
 
     Attributes:
         classes_: the labels seen, sorted; the columns of `predict_proba`.
@@ -60,7 +60,7 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         half: bool = False,
         approximate: bool = False,
         device: devices.Device = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.encoder = encoder
         self.head = head
@@ -71,6 +71,10 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         self.approximate = approximate
         self.device = device
         self.random_state = random_state
+
+    def check(self) -> None:
+        """Raise ValueError for a bad option of the head."""
+        self._options(1)
 
     def fit(self, shapes: Any, labels: Any, groups: Any = None) -> Self:
         """Learn from labelled shapes. Shapes with one `groups` value, such as scans of one object, are
@@ -113,11 +117,12 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         return self.head_.calibration(scores).cpu().numpy()
 
     def predict(self, shapes: Any) -> np.ndarray:
+        """The likeliest label of each shape."""
         best = self.predict_proba(shapes).argmax(1)
         return self.classes_[best]
 
     def score(self, shapes: Any, labels: Any, sample_weight: Any = None) -> float:
-        """Accuracy."""
+        """The share of the shapes that get their `labels`."""
         self._require_fitted("head_")
         shapes = shapes if self.encoder_ is None else Shapes.of(shapes)
         labels = one_per_shape("labels", labels, len(shapes))
@@ -136,10 +141,10 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
 
     @property
     def gamma_(self) -> float:
-        if not isinstance(getattr(self, "head_", None), BankHead):
+        """The bank's temperature, given or chosen."""
+        if not isinstance(head := getattr(self, "head_", None), BankHead):
             raise AttributeError('gamma_ belongs to a fitted classifier with head="bank"')
-        assert isinstance(self.head_, BankHead)
-        return self.head_.gamma
+        return head.gamma
 
     def _descriptors(self, encoder: ShapeEncoder | None, shapes: Any) -> Tensor:
         if encoder is not None:
@@ -157,14 +162,13 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         shapes = shapes if encoder is None else Shapes.of(shapes)
         labels = one_per_shape("labels", labels, len(shapes))
         groups = None if groups is None else one_per_shape("groups", groups, len(shapes))
-        self._options(labels)
+        self._options(len(np.unique(labels)))
         return self._descriptors(encoder, shapes), labels, groups
 
-    def _options(self, labels: np.ndarray) -> dict[str, Any]:
+    def _options(self, classes: int) -> dict[str, Any]:
         gamma, penalty, seed = self._head_options()
         checks.one_of("half", self.half, (True, False))
         checks.one_of("approximate", self.approximate, (True, False))
-        classes = len(np.unique(labels))
         return {
             "head": self.head,
             "gamma": gamma,
@@ -178,8 +182,8 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         classes, codes = np.unique(labels, return_inverse=True)
         group_codes = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
         coded = (torch.from_numpy(values).to(descriptors.device) for values in (codes, group_codes))
-        head, stored, left_out = bank.fit(descriptors, *coded, **self._options(labels))
-        index = approximate.Index(stored.rows, self.random_state) if self.approximate else None
+        head, stored, left_out = bank.fit(descriptors, *coded, **self._options(len(classes)))
+        index = approximate.Index(stored.rows, seed_of(self.random_state)) if self.approximate else None
         self.head_: Head = head
         self.bank_: Bank = stored
         self.classes_, self.groups_, self._index = classes, groups, index
@@ -192,8 +196,9 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
             raise ValueError(f"{purpose} needs every training shape, but this model keeps only prototypes")
         if self.head != self.head_.KIND:
             raise ValueError(f"head was changed to {self.head!r} after fitting; call fit again")
-        descriptors = self.head_.space.descriptors(self.bank_.rows).to(self._device())
-        return descriptors, self.classes_[self.bank_.labels.cpu().numpy()]
+        as_given = self.bank_.shapes.argsort()
+        descriptors = self.head_.space.descriptors(self.bank_.rows[as_given]).to(self._device())
+        return descriptors, self.classes_[self.bank_.labels[as_given].cpu().numpy()]
 
     def _check_width(self, descriptors: Tensor) -> None:
         if descriptors.shape[1] != len(self.head_.space.mean):
@@ -206,16 +211,14 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         if self.bank_.rows.device != descriptors.device:
             self.head_, self.bank_ = records.on_device(descriptors.device, self.head_, self.bank_)
         if self.approximate and self._index is None:
-            self._index = approximate.Index(self.bank_.rows, self.random_state)
+            self._index = approximate.Index(self.bank_.rows, seed_of(self.random_state))
         return [self.head_.space(piece) for piece in descriptors.split(_QUERIES_AT_ONCE)]
 
     def _scores(self, queries: Tensor) -> Tensor:
         if not (self.approximate and self._index and isinstance(self.head_, BankHead)):
             return self.head_.scores(queries)
         rows, squared = self._index.search(queries, approximate.CANDIDATES)
-        votes = weights(squared, self.head_.gamma)
-        totals = votes.new_zeros(len(votes), self.head_.classes).scatter_add_(1, self.head_.labels[rows], votes)
-        return totals / totals.sum(1, keepdim=True)
+        return self.head_.votes(squared, self.head_.gamma, rows)
 
     def _nearest(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
         if not (self.approximate and self._index):

@@ -14,9 +14,9 @@ from pcstudio.cloud import Cloud
 from pcstudio.npnet.classifier import ShapeClassifier
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.npnet.heads.bank import HEADS
+from pcstudio.npnet.model import seed_of
 from pcstudio.progress import progress
-from pcstudio.shapes.examples import Examples
-from pcstudio.shapes.labels import check_same_kind
+from pcstudio.shapes.examples import Examples, paired
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,11 +40,7 @@ class EpisodePool:
     """The shapes that episodes are drawn from. The test set's rows are numbered after the training set's."""
 
     def __init__(self, train: Any, test: Any = None) -> None:
-        self.known = Examples("train", train)
-        self.asked = self.known if test is None else Examples("test", test)
-        check_same_kind("labels", self.asked.labels, self.known.labels)
-        if self.known.class_names and self.asked.class_names not in ([], self.known.class_names):
-            raise ValueError("train and test have different class_names, so their labels cannot be compared")
+        self.known, self.asked = (Examples("train", train),) * 2 if test is None else paired(train, test)
         self._offset = 0 if test is None else len(self.known)
         self._groups = np.arange(len(self.known)) if self.known.groups is None else self.known.groups
         # For each class: the rows that may be examples, those that may be queries, and the most shots it allows.
@@ -62,9 +58,9 @@ class EpisodePool:
         """What each class allows, largest first: so entry `way - 1` is the limit for that way."""
         return sorted((most for *_, most in self._classes), reverse=True)
 
-    def draw(self, way: int, shot: int, queries: int, count: int, random_state: int) -> list[Episode]:
+    def draw(self, way: int, shot: int, queries: int, count: int, seed: int) -> list[Episode]:
         """Asking for more episodes keeps the earlier ones."""
-        seed = [checks.whole("random_state", random_state, 0), checks.whole("way", way, 2), checks.whole("shot", shot)]
+        key = [seed, checks.whole("way", way, 2), checks.whole("shot", shot)]
         checks.whole("queries", queries)
         checks.whole("episodes", count)
         pools = [(examples, rest) for examples, rest, most in self._classes if most >= shot]
@@ -72,7 +68,7 @@ class EpisodePool:
             raise ValueError(
                 f"{way}-way {shot}-shot episodes need {way} classes with {shot} examples and a query, got {len(pools)}"
             )
-        random, episodes = np.random.default_rng(seed), []
+        random, episodes = np.random.default_rng(key), []
         for _ in range(count):
             examples, rest = [], []
             for pool in random.choice(len(pools), way, replace=False):
@@ -104,7 +100,7 @@ def few_shot(
     episodes: int = 100,
     encoder: ShapeEncoder | None = None,
     head: str | Sequence[str] = "kernel",
-    random_state: int = 0,
+    random_state: int | None = 0,
 ) -> "pd.DataFrame":
     """Accuracy over seeded episodes: one row for each `head`, `way` and `shot`, with a 95% interval.
 
@@ -112,10 +108,14 @@ def few_shot(
     examples of each from `train`, and up to `queries` of each from `test`; without `test`, from the rest
     of `train`, outside the examples' groups. Classes with too few shapes sit out. All heads see the same
     episodes. The interval is for the choice of episodes, not of data.
+
+    Returns:
+        The columns `head`, `way`, `shot` and `episodes`; the episodes' mean `accuracy` and its `std`; and the
+        interval's ends, `low` and `high`.
     """
-    heads, pool = _heads(head), EpisodePool(train, test)
+    heads, seed, pool = _heads(head), seed_of(random_state), EpisodePool(train, test)
     sizes = product(np.atleast_1d(way).tolist(), np.atleast_1d(shot).tolist())
-    drawn = [each for ways, shots in sizes for each in pool.draw(ways, shots, queries, episodes, random_state)]
+    drawn = [each for ways, shots in sizes for each in pool.draw(ways, shots, queries, episodes, seed)]
     used = np.unique(np.concatenate([rows for each in drawn for rows in (each.examples, each.queries)]))
     places = [e._replace(examples=used.searchsorted(e.examples), queries=used.searchsorted(e.queries)) for e in drawn]
     return _table(pool.encode(encoder, used), places, heads)
@@ -141,9 +141,7 @@ def score_episodes(
                 distinct.append(item)
         return np.array(found)
 
-    sides = [(Examples("train", known), Examples("test", asked)) for known, asked in episodes]
-    for known, asked in sides:
-        check_same_kind("labels", asked.labels, known.labels)
+    sides = [paired(known, asked) for known, asked in episodes]
     drawn = [Episode(places(known), known.labels, places(asked), asked.labels) for known, asked in sides]
     if not drawn:
         raise ValueError("expected at least one (train, test) episode")

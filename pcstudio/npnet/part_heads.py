@@ -20,7 +20,7 @@ from pcstudio.shapes.inputs import Shapes
 # Principal components that the kernel head keeps. More did no better on held-out cars, and cost more.
 _COMPONENTS = 64
 _ROWS_FOR_COMPONENTS = 4096
-_SHAPES_FOR_COMPONENTS = 128
+SHAPES_FOR_COMPONENTS = 128  # no more shapes than these are read twice
 _ROWS_PER_LANDMARK = 48
 _FEWEST_ROWS_PER_SHAPE = 32
 _HELD_SHAPES = 48  # each is left out in turn, for calibration and cv_score_
@@ -48,16 +48,19 @@ class Category:
         """Piece by piece: a shape's place in `members`, and the descriptors and part numbers of its labelled
         points, or of `most` of them at random."""
         place = {index: number for number, index in enumerate(members)}
-        kept = np.empty(0, int)
-        for piece in self.encoder.pieces(self.shapes, members, self.cues):
+        waiting: dict[int, np.ndarray] = {}  # the picked points' part numbers, for shapes not yet finished
+
+        def picked(index: int) -> np.ndarray:
+            rows = np.flatnonzero(self.labels[index] >= 0)
+            if most is not None and most < len(rows):
+                rows = np.sort(np.random.default_rng([self.seed, index]).choice(rows, most, replace=False))
+            waiting[index] = np.searchsorted(self.parts, self.labels[index][rows])
+            return rows
+
+        for piece in self.encoder.pieces(self.shapes, members, self.cues, picked):
             for index, descriptors in zip(piece.shapes, piece.descriptors, strict=True):
-                if piece.rows.start == 0:
-                    kept = np.flatnonzero(self.labels[index] >= 0)
-                    if most is not None and most < len(kept):
-                        kept = np.sort(np.random.default_rng([self.seed, index]).choice(kept, most, replace=False))
-                rows = kept[slice(*np.searchsorted(kept, [piece.rows.start, piece.rows.stop]))]
-                codes = torch.from_numpy(np.searchsorted(self.parts, self.labels[index][rows])).to(descriptors.device)
-                yield place[index], descriptors[torch.from_numpy(rows - piece.rows.start)], codes
+                codes = waiting.pop(index) if piece.rows.stop == piece.size else waiting[index]
+                yield place[index], descriptors, torch.from_numpy(codes[piece.rows]).to(descriptors.device)
             if members is self.members:
                 self.advance(len(piece.shapes) * (piece.rows.stop == piece.size))
 
@@ -77,12 +80,14 @@ class Category:
         return tuple(joined)
 
     def left_out(self, scores: Tensor, codes: Tensor, places: Tensor) -> LeftOut:
+        """Rows' scores as parts, shape by shape."""
         truth, predicted = (self.parts[values.cpu().numpy()] for values in (codes, scores.argmax(1)))
         return [(truth[own], predicted[own]) for own in (places == places.unique()[:, None]).cpu().numpy()]
 
 
 def fit_kernel(category: Category, landmarks: int, penalty: float) -> tuple[KernelHead, LeftOut]:
-    few = category.members[:_SHAPES_FOR_COMPONENTS]
+    """The head on a sample of every shape's points, in the principal components of a smaller sample."""
+    few = category.members[:SHAPES_FOR_COMPONENTS]
     sample = category.sample(few, -(-_ROWS_FOR_COMPONENTS // len(few)))[0]
     space = Space.standard(sample)
     space.scale[-len(CUE_SHARES) :] *= (sample.new_tensor(CUE_SHARES) * category.encoder.width).sqrt()
@@ -113,5 +118,6 @@ def fit_bank(category: Category, gamma: float | None) -> tuple[BankHead, LeftOut
     bank = BankHead.of(space, space(prototypes), labels, classes)
 
     rows, codes, places = category.sample(category.members[:_HELD_SHAPES], _HELD_ROWS_PER_SHAPE, space)
-    head, scores = bank.tuned(bank_head.leaving_out(rows, places, bank.rows, owners), codes, places, gamma)
+    apart = bank_head.leaving_out(rows, places, bank.rows, owners)
+    head, scores = bank.tuned(apart, codes, places, gamma, bank_head.typical_gap(apart, len(rows)))
     return head, category.left_out(scores, codes, places)

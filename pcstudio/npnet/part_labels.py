@@ -31,6 +31,7 @@ def one_per_point(shapes: Shapes, parts: Any) -> list[np.ndarray]:
 
 
 def present(parts: np.ndarray) -> np.ndarray:
+    """The parts that some point has, sorted."""
     return np.unique(parts[parts >= 0])
 
 

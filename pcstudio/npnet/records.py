@@ -12,6 +12,7 @@ from torch import Tensor
 
 
 def record(value: Any) -> Any:
+    """A dataclass as nested dicts; any other value as it is."""
     return {field.name: record(getattr(value, field.name)) for field in fields(value)} if is_dataclass(value) else value
 
 
@@ -28,5 +29,6 @@ def restore(kind: Any, saved: Any, device: torch.device, moved: dict[int, Tensor
 
 
 def on_device(device: torch.device, *values: Any) -> list[Any]:
+    """These dataclasses with their tensors on `device`. Shared tensors stay shared."""
     moved: dict[int, Tensor] = {}
     return [restore(type(value), record(value), device, moved) for value in values]

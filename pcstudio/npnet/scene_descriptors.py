@@ -15,6 +15,7 @@ from torch.nn import functional
 from pcstudio import ops
 from pcstudio.scenes.inputs import Inputs
 from pcstudio.scenes.pyramid import Pyramid
+from pcstudio.shapes.inputs import slices
 
 LEVELS = 5
 # In finest cells: smoothing, then a coarsest cell, its radius and its neighbour's cell, then that one's texture.
@@ -85,10 +86,9 @@ class SceneDescriptors:
 def neighborhoods(near: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """Piece by piece: some rows, their (n, H) neighbours with the nearest in empty slots, and 0 or 1 for each slot."""
     step = 1 + (1 << (24 if near.is_cuda else 16)) // near.shape[1]  # on a CPU, a piece stays in its cache
-    for first in range(0, len(near), step):
-        piece = near[first : first + step]
-        own = torch.arange(first, first + len(piece), dtype=piece.dtype, device=piece.device)
-        yield slice(first, first + step), torch.where(piece < 0, own[:, None], piece), (piece >= 0).float()
+    for rows in slices(len(near), step):
+        piece, own = near[rows], torch.arange(rows.start, rows.stop, dtype=near.dtype, device=near.device)
+        yield rows, torch.where(piece < 0, own[:, None], piece), (piece >= 0).float()
 
 
 def weighted_means(values: Tensor, near: Tensor, weights: Tensor) -> Tensor:
@@ -98,6 +98,7 @@ def weighted_means(values: Tensor, near: Tensor, weights: Tensor) -> Tensor:
 
 
 def neighbor_means(values: Tensor, near: Tensor) -> Tensor:
+    """(N, C) plain means over each row's neighbours."""
     return torch.cat([weighted_means(values, piece, filled) for _, piece, filled in neighborhoods(near)])
 
 

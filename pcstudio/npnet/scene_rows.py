@@ -23,6 +23,8 @@ _TURN = Augmentation(stretch=0.1)
 
 
 class Rows(NamedTuple):
+    """Training points: one entry each in every field."""
+
     descriptors: Tensor
     codes: Tensor  # places among the classes
     folds: Tensor  # rows of one scene share a fold
@@ -31,6 +33,8 @@ class Rows(NamedTuple):
 
 @dataclass
 class RowSampler:
+    """Draws labelled points from scenes, as given and in turned and thinned views, and describes them."""
+
     scenes: Scenes
     inputs: Inputs
     classes: np.ndarray

@@ -14,6 +14,7 @@ from pcstudio import checks, devices
 from pcstudio.npnet import records
 from pcstudio.npnet.heads.kernel_head import KernelHead, LandmarkFit, spread_over_classes
 from pcstudio.npnet.heads.space import Space, pieces
+from pcstudio.npnet.model import seed_of
 from pcstudio.npnet.scene_descriptors import LEVELS, REACH, SceneDescriptors
 from pcstudio.npnet.scene_rows import FOLDS, Rows, RowSampler
 from pcstudio.progress import progress
@@ -39,7 +40,7 @@ class SceneSegmenter(SceneModel):
         landmarks: the head's size; by default it grows with the training set, up to 3,072. Fitting time grows
             with its cube, and labelling time in proportion.
         device: "cpu" or "cuda"; by default the GPU if there is one.
-        random_state: seeds the choice of training points and landmarks.
+        random_state: seeds the choice of training points and landmarks; None for a new seed each time.
 
     Attributes:
         classes_: the labels seen, sorted; the columns of `predict_proba`.
@@ -57,7 +58,7 @@ class SceneSegmenter(SceneModel):
         penalty: float = 0.03,
         landmarks: int | None = None,
         device: devices.Device = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.cell = cell
         self.features = features
@@ -69,7 +70,7 @@ class SceneSegmenter(SceneModel):
     def fit(self, clouds: Any, labels: Any = None) -> Self:
         """Learn from scenes with a label for each point: `labels`, or the Clouds' own; -1 is unlabelled."""
         penalty = checks.number("penalty", self.penalty, 1e-9)
-        seed = checks.whole("random_state", self.random_state, 0, 2**32 - 1)
+        seed = seed_of(self.random_state)
         landmarks = None if self.landmarks is None else checks.whole("landmarks", self.landmarks, most=_MOST_LANDMARKS)
         device, scenes = devices.resolve(self.device), Scenes(clouds, labels)
         inputs = Inputs.fit(scenes, device, features=self.features, cell=self.cell, levels=LEVELS)
@@ -97,10 +98,12 @@ class SceneSegmenter(SceneModel):
 
     @property
     def cell_(self) -> float:
+        """The side of the finest grid cell, given or chosen."""
         return self.inputs_.cell
 
     @property
     def features_(self) -> tuple[str, ...]:
+        """The names of what is read beside xyz."""
         return self.inputs_.names
 
     def _scores(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from pcstudio import checks, devices, metrics
 from pcstudio.npnet import part_heads, part_labels, records
 from pcstudio.npnet.classifier import ShapeClassifier
+from pcstudio.npnet.encoding.kept import KeptShapes
 from pcstudio.npnet.encoding.point_encoder import PointEncoder
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.npnet.heads.bank import HEADS, Head
@@ -22,6 +23,7 @@ from pcstudio.shapes.labels import check_same_kind, one_per_shape
 _CATEGORY_ENCODER: dict[str, Any] = {"dim": 9, "k": 64, "stages": 3}
 _MOST_LANDMARKS = 16384
 _MOST_PARTS = 1024  # of one category
+_KEPT_BYTES = 1 << 28
 
 
 class PartSegmenter(EncoderModel):
@@ -36,7 +38,7 @@ class PartSegmenter(EncoderModel):
         penalty: the kernel head's ridge penalty.
         landmarks: the kernel head's size for each category. Fitting time grows with its cube.
         device: "cpu" or "cuda"; by default the encoder's, else the GPU if there is one.
-        random_state: seeds the choice of training points and landmarks.
+        random_state: seeds the choice of training points and landmarks; None for a new seed each time.
 
     Attributes:
         classes_: the parts seen, sorted; the columns of `predict_proba`.
@@ -58,7 +60,7 @@ class PartSegmenter(EncoderModel):
         penalty: float = 0.03,
         landmarks: int = 2048,
         device: devices.Device = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.encoder = encoder
         self.head = head
@@ -68,13 +70,18 @@ class PartSegmenter(EncoderModel):
         self.device = device
         self.random_state = random_state
 
+    def check(self) -> None:
+        """Raise ValueError for a bad option of the head."""
+        self._head_options()
+        checks.whole("landmarks", self.landmarks, most=_MOST_LANDMARKS)
+
     def fit(self, shapes: Any, parts: Any = None, categories: Any = None) -> Self:
         """Learn from shapes with a part for each point: `parts`, or the Clouds' labels; -1 is unlabelled.
 
         Without `categories`, shapes that share a part number form a category.
         """
+        self.check()
         gamma, penalty, seed = self._head_options()
-        landmarks = checks.whole("landmarks", self.landmarks, most=_MOST_LANDMARKS)
         encoder = self._placed(self._fresh_encoder())
         shapes = Shapes.of(shapes)
         labels = part_labels.one_per_point(shapes, parts)
@@ -89,19 +96,22 @@ class PartSegmenter(EncoderModel):
         kinds, codes = np.unique(named, return_inverse=True)
 
         heads, part_lists, scores = [], [], []
+        room = min(_KEPT_BYTES, part_heads.SHAPES_FOR_COMPONENTS * encoder.bytes_per_shape())
         with progress("Learning parts", len(usable)) as advance:
             for code, kind in enumerate(kinds.tolist()):
                 members = np.random.default_rng(seed).permutation(usable[codes == code]).tolist()
                 own = np.unique(np.concatenate([present[index] for index in members]))
                 if len(own) > _MOST_PARTS:
                     raise ValueError(f"category {kind!r} has {len(own):,} parts, over the limit of {_MOST_PARTS:,}")
+                # A sweep brings shapes that remember from one fit to the next.
+                kept = shapes if isinstance(shapes, KeptShapes) else KeptShapes(shapes.items, room)
                 category = part_heads.Category(
-                    encoder, shapes, labels, members, own, self.head == "kernel", seed, advance
+                    encoder, kept, labels, members, own, self.head == "kernel", seed, advance
                 )
                 head, left_out = (
                     part_heads.fit_bank(category, gamma)
                     if self.head == "bank"
-                    else part_heads.fit_kernel(category, landmarks, penalty)
+                    else part_heads.fit_kernel(category, int(self.landmarks), penalty)
                 )
                 truth, predicted = zip(*left_out, strict=True)
                 scores.append(metrics.part_miou(truth, predicted, [0] * len(truth), [own]).instance)

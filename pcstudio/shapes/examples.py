@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pcstudio.cloud import as_array
 from pcstudio.shapes.inputs import Shapes
-from pcstudio.shapes.labels import one_per_shape
+from pcstudio.shapes.labels import check_same_kind, check_same_names, one_per_shape
 
 
 class Examples:
@@ -53,12 +53,8 @@ class Examples:
         return np.sort(self.order[:count])
 
     def points(self, rows: np.ndarray) -> Any:
+        """These shapes, not copied if they are all of them."""
         return self.shapes.items if np.array_equal(rows, np.arange(len(self))) else take(self.shapes.items, rows)
-
-    def with_parts(self, count: int) -> tuple[Any, Any, np.ndarray]:
-        """A stratified subset's shapes, parts and categories."""
-        rows = self.first(count)
-        return self.points(rows), take(self.parts, rows), self.labels[rows]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -87,6 +83,14 @@ class Examples:
         if isinstance(whole, np.ndarray) and whole.dtype.kind == "f" and whole.size and np.isfinite(whole).all():
             return [whole]
         return self.shapes.runs(range(len(self)), torch.device("cpu"))
+
+
+def paired(train: Any, test: Any, *, parts: bool = False) -> tuple[Examples, Examples]:
+    """A training and a test set whose labels mean the same."""
+    known, asked = Examples("train", train, parts=parts), Examples("test", test, parts=parts)
+    check_same_kind("labels", asked.labels, known.labels)
+    check_same_names(known.class_names, asked.class_names)
+    return known, asked
 
 
 def take(values: Any, rows: np.ndarray) -> Any:

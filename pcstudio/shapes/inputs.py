@@ -15,6 +15,11 @@ _EXPECTED = "shapes must be a (B, N, 3) array or tensor, or a list of (N, 3) arr
 _POINTS_PER_RUN = 1 << 21
 
 
+def slices(count: int, step: int) -> Iterator[slice]:
+    """`count` rows, `step` at a time. No slice reaches past the end."""
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
 class Shapes:
     """A checked view of a (B, N, 3) array or tensor, a sequence of arrays or Clouds, or one Cloud."""
 
@@ -38,6 +43,7 @@ class Shapes:
 
     @classmethod
     def of(cls, shapes: Any) -> "Shapes":
+        """A view of `shapes`, unless they are one already."""
         return shapes if isinstance(shapes, cls) else cls(shapes)
 
     def __len__(self) -> int:

@@ -8,6 +8,7 @@ from pcstudio.cloud import as_array
 
 
 def one_per_shape(name: str, values: Any, count: int) -> np.ndarray:
+    """`values` as a (count,) array, all text or all finite numbers. Errors call them `name`."""
     if values is None:
         raise ValueError(f"expected {count} {name}, one for each shape, got None")
     if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
@@ -32,6 +33,13 @@ def one_per_shape(name: str, values: Any, count: int) -> np.ndarray:
 
 
 def check_same_kind(name: str, given: np.ndarray, known: np.ndarray) -> None:
+    """Refuse text where a model knows numbers, or the reverse: none of them would ever match."""
     kinds = ["text" if values.dtype.kind in "US" else "numbers" for values in (known, given)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"the model was fitted with {name} that are {kinds[0]}, but these are {kinds[1]}")
+
+
+def check_same_names(train: list[str], test: list[str]) -> None:
+    """Refuse two sets whose labels index different class names. A set without names agrees with any."""
+    if train and test and train != test:
+        raise ValueError("train and test have different class_names, so their labels cannot be compared")

@@ -26,6 +26,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def around(cls, points: Tensor) -> "Frame":
+        """The mean and the farthest reach from it of each (B, N, 3) shape."""
         centre = points[:, :1] + (points - points[:, :1]).mean(1, keepdim=True)
         return cls(centre, torch.linalg.vector_norm(points - centre, dim=2, keepdim=True).amax(1, keepdim=True))
 
@@ -38,6 +39,7 @@ class Frame(NamedTuple):
 
 
 def snapped(unit_points: Tensor) -> Tensor:
+    """Points of the unit sphere as whole numbers of grid cells."""
     return (unit_points * _CELLS_PER_UNIT + _CELL_OFFSET).floor()
 
 

@@ -55,7 +55,7 @@ class FewShotLab(Studio):
         *,
         encoder: "ShapeEncoder | None" = None,
         queries: int = 20,
-        random_state: int = 0,
+        random_state: int | None = 0,
         **state: Any,
     ) -> None:
         self._inspector: FewShotInspector | None = None
@@ -87,7 +87,7 @@ class FewShotLab(Studio):
             "episode": self.slider("episode", "Episode on view", 0, 0, step=1),
         }
         way, shot, *rest = self._sliders.values()
-        self.tiles, self.text, self.viewer = Tiles(_TILES), Text(), _Gallery(linked=True)
+        self.tiles, self.text, self.viewer = Tiles(_TILES), Text(), Viewer(linked=True)
         self.charts = {name: Chart(BLANK, height=290) for name in ("shots", "episodes")}
         self.charts["shots"].layout.flex = "1.3 1 340px"
         self.charts["shots"].on_pick(self._setting_picked)
@@ -164,12 +164,6 @@ class FewShotLab(Studio):
         line = self.charts["shots"].figure["data"][trace]
         if point < len(line.get("customdata", ())):
             self.state = {"head": line["customdata"][point], "shot": int(line["x"][point])}
-
-
-class _Gallery(Viewer):
-    def lay_out(self, columns: int, height: int) -> None:
-        """For the next `update`."""
-        self._columns, self._height = columns, height
 
 
 def _inspector(*arguments: Any) -> "FewShotInspector":

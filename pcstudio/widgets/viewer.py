@@ -74,7 +74,7 @@ class Viewer(Pictured, anywidget.AnyWidget):
 
     def __init__(self, *, columns: int | None = None, height: int | None = None, **traits: Any) -> None:
         super().__init__(**traits)
-        self._columns, self._height = columns, height
+        self.lay_out(columns, height)
         self._panels: list[Panel] = []
         self._total = 0
         self._choices: dict[str, Any] = dict.fromkeys(("color", "titles", "names", "limits"))
@@ -82,6 +82,10 @@ class Viewer(Pictured, anywidget.AnyWidget):
         self._pick_callbacks: list[Callable[[int, int], object]] = []
         self.on_msg(self._clicked)
         self.update(np.empty((0, 3)))
+
+    def lay_out(self, columns: int | None = None, height: int | None = None) -> None:
+        """Set the number of columns and each panel's height for the next `update`. None chooses by the data."""
+        self._columns, self._height = columns, height
 
     def update(
         self,

@@ -85,6 +85,19 @@ def test_the_bank_is_the_papers_vote():
     assert model.cv_labels_.tolist() == others.argmax(1).tolist()
 
 
+@pytest.mark.parametrize(("limit", "value"), [("_FEW_CLASSES", 1), ("_ROWS_FOR_GAMMA", 150)])
+def test_a_large_banks_shortcuts_keep_its_left_out_votes(limit, value, monkeypatch):
+    descriptors, labels = clusters(400, spread=2)
+    chosen = ShapeClassifier("precomputed", "bank").fit(descriptors, labels).gamma_
+    with monkeypatch.context() as patch:
+        patch.setattr(f"pcstudio.npnet.heads.bank_head.{limit}", value)
+        patch.setattr("pcstudio.npnet.heads.space.memory_budget", lambda device: 1)
+        quick = ShapeClassifier("precomputed", "bank").fit(descriptors, labels)
+    assert chosen / 2.1 < quick.gamma_ < 2.1 * chosen
+    plain = ShapeClassifier("precomputed", "bank", gamma=quick.gamma_).fit(descriptors, labels)
+    assert quick.cv_labels_.tolist() == plain.cv_labels_.tolist()
+
+
 @pytest.mark.parametrize("head", ["kernel", "bank"])
 def test_prototypes_do_not_leak_a_left_out_label(head):
     noise, labels = np.random.default_rng(0).normal(size=(600, 200)), np.arange(600) % 3

@@ -6,6 +6,7 @@ from sklearn.exceptions import NotFittedError
 import pcstudio as pcs
 from pcstudio.metrics import part_miou
 from pcstudio.npnet import PartSegmenter, PointEncoder
+from pcstudio.npnet.sweeps.cost import PeakMemory
 
 
 def objects(each, seed=0, size=128):
@@ -74,6 +75,26 @@ def test_the_same_seed_gives_the_same_bits(model):
     shapes = objects(1, seed=1)[0]
     twins = [clone(model).set_params(device="cpu").fit(*objects(6)).predict_proba(shapes) for _ in range(2)]
     assert (twins[0] == twins[1]).all()
+
+
+class MostTensors(PeakMemory):
+    most = 0
+
+    def __torch_function__(self, *arguments, **options):
+        self.most = max(self.most, len(self._held))
+        return super().__torch_function__(*arguments, **options)
+
+
+def test_fitting_keeps_no_tensor_for_each_shape(model, monkeypatch):
+    """Small tensors that stay alive between the large temporaries pin the heap, which no count of bytes shows."""
+    monkeypatch.setattr("pcstudio.npnet.segmenter._KEPT_BYTES", 1 << 19)
+    held = []
+    for count in (64, 192):
+        shapes, parts, _ = objects(count)
+        with MostTensors() as memory:
+            clone(model).fit(shapes[:count], parts[:count])
+        held.append(memory.most)
+    assert held[1] < held[0] + 32
 
 
 def test_bad_input_is_named(model):

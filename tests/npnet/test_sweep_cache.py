@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -69,6 +71,19 @@ def test_any_change_of_data_settings_or_code_is_a_miss(data, scored, monkeypatch
         assert len(scored) == count
 
 
+def test_every_module_that_a_sweep_runs_is_part_of_the_codes_version(data):
+    called, before = set(), sys.getprofile()
+    sweep(*data, **SMALL, cache=False)  # so that nothing is imported or compiled while it is watched
+    sys.setprofile(lambda frame, *_: called.add(frame.f_globals.get("__name__", "")))
+    try:
+        sweep(*data, **SMALL, cache=False)
+    finally:
+        sys.setprofile(before)
+    ours = {name for name in called if name.startswith("pcstudio.")} - {"pcstudio.datasets.sets"}  # data are hashed
+    assert "pcstudio.shapes.sampling" in ours
+    assert {Path(sys.modules[name].__file__) for name in ours} <= set(sweep_cache.sources())
+
+
 def test_a_meshs_faces_are_part_of_its_name(scored):
     corners = np.random.default_rng(0).normal(size=(4, 5, 3))
     for faces in ([[0, 1, 2]], [[2, 3, 4]], [[2, 3, 4]]):
@@ -77,17 +92,18 @@ def test_a_meshs_faces_are_part_of_its_name(scored):
     assert len(scored) == 2
 
 
-def test_users_own_codes_and_cache_false_leave_nothing(data, folder, monkeypatch):
+def test_users_own_codes_no_seed_and_cache_false_leave_nothing(data, folder, monkeypatch):
     def ramp(vectors, width):
         return vectors.repeat(1, 1, width)[..., :width]
 
     monkeypatch.setitem(codes.CODES, "mine", lambda width: codes.adaptive(width))
     assert set(sweep(*data, **SMALL, code=[ramp, "mine"])["code"]) == {"ramp", "mine"}
     sweep(*data, **SMALL, cache=False)
+    sweep(*data, **SMALL, random_state=None)
     assert not list(folder.glob("*"))
 
 
-@pytest.mark.parametrize("damage", [b"", b'{"cv_score": 0.', b"\xff\xfe\x00", b"[1]"])
+@pytest.mark.parametrize("damage", [b"", b'{"cv_score": 0.', b"\xff\xfe\x00", b"[1]", b"{}"])
 def test_a_damaged_entry_is_computed_again(data, folder, damage):
     first = sweep(*data, **SMALL)
     for path in folder.iterdir():

@@ -115,6 +115,20 @@ def test_neighbours_and_descriptors_are_computed_once(data, monkeypatch):
     assert 2 * 80 < counts["build"] - 2 * 80 < 6 * 80
 
 
+def test_parts_share_neighbours_and_stages(data, monkeypatch):
+    train, test = (side.subset(side.labels == 0) for side in data)
+    built, staged, build, features = [], [], Skeleton.build, Skeleton.features
+    monkeypatch.setattr(Skeleton, "build", lambda shapes, **rest: built.append(len(shapes)) or build(shapes, **rest))
+    monkeypatch.setattr(Skeleton, "features", lambda own, *rest: staged.append(len(own)) or features(own, *rest))
+    monkeypatch.setattr(sweep_bench, "cost", lambda *_: {"ms_per_shape": 1, "mib_per_shape": 1})
+    grid = SMALL | {"task": "parts", "head": ["bank", "kernel"], "stages": [1, 2], "sigma0": [0.1, 0.5], "k": [8, 16]}
+    roomy = sweep(train, test, **grid, landmarks=16)
+    assert (sum(built), sum(staged)) == (2 * 8, 4 * 8)
+    monkeypatch.setattr(sweep_reuse, "_KEPT_BYTES", 0)
+    pd.testing.assert_frame_equal(sweep(train, test, **grid, landmarks=16), roomy)
+    assert sum(built) > 16 * 8
+
+
 def test_estimates_grow_and_end_at_the_full_result(data, monkeypatch):
     monkeypatch.setitem(sweep_bench._FIRST_WORK, "cpu", 1)
     setting = Setting.of("shapes", {"points": 96, "dim": 6, "k": 12})
@@ -168,6 +182,8 @@ def test_memory_agrees_with_numpys_own_count_and_grows_with_d_and_k():
         ({"head": "svm"}, "head must be one of"),
         ({"head": "kernel", "gamma": [10]}, "gamma belongs to"),
         ({"gamma": -1}, "gamma must be"),
+        ({"penalty": [0.1, -1]}, "penalty must be"),
+        ({"prototypes": [20, 0]}, "prototypes must be"),
         ({"preset": "nope"}, "preset must be one of"),
         ({"task": "scenes"}, "task must be one of"),
         ({"k": range(1, 1000), "dim": range(1, 1000)}, "100,000 settings"),

@@ -19,12 +19,14 @@ def _evenly_kept(channels: list[Channel], width: int) -> list[Channel]:
 
 
 def adaptive(width: int) -> list[Channel]:
+    """NPNet's code: a blend of a Gaussian and a cosine round each of some evenly spaced anchors on each axis."""
     count = math.ceil(width / 3)
     anchors = [2 * (index + 1) / (count + 1) - 1 for index in range(count)]
     return _evenly_kept([Channel(axis, 0.0, anchor) for axis in range(3) for anchor in anchors], width)
 
 
 def fourier(width: int) -> list[Channel]:
+    """Point-NN's code: a sine and a cosine at each of some falling frequencies on each axis."""
     count = math.ceil(width / 6)
     frequencies = [100 / 1000 ** (index / count) / math.tau for index in range(count)]
     sine, cosine = -0.25, 0.0
@@ -33,6 +35,7 @@ def fourier(width: int) -> list[Channel]:
 
 
 def hybrid(width: int) -> list[Channel]:
+    """Half Fourier and half adaptive, as NPNet uses for parts."""
     return fourier(width // 2) + adaptive(width - width // 2)
 
 
@@ -65,7 +68,10 @@ def position_code(
     fixed_sigma: float | None = None,
     fixed_blend: float | None = None,
 ) -> AnyCode:
-    """A function from (B, M, 3) vectors and a width to (B, M, width) channels, which `ops.stage` also takes."""
+    """A function from (B, M, 3) vectors and a width to (B, M, width) channels, which `ops.stage` also takes.
+
+    The options are those of `ShapeEncoder`.
+    """
     if callable(code):
         return _OwnCode(code)
     checks.one_of("code", code, CODES)

@@ -34,4 +34,5 @@ def point_cues(queries: Tensor, points: Tensor) -> Tensor:
 
 
 def trace(matrices: Tensor) -> Tensor:
+    """(..., 1, 1) traces, ready to divide their matrices."""
     return matrices.diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None]

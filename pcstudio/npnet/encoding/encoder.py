@@ -1,6 +1,6 @@
 """What the shape and point encoders share: options, presets and the way from shapes to skeletons."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
@@ -15,6 +15,7 @@ from pcstudio.ops import AnyCode
 from pcstudio.shapes.inputs import Shapes
 from pcstudio.shapes.sampling import resampled
 
+GEOMETRY = ("points", "k", "normalize", "rotation")  # all that sampling and neighbours depend on
 MOST_POINTS = 1 << 18
 MOST_CHANNELS = 1 << 16
 MOST_STAGES = 12
@@ -23,6 +24,8 @@ _SURFACE_SAMPLES_PER_POINT = 8
 
 
 class Encoder(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """The base of `ShapeEncoder` and `PointEncoder`."""
+
     PRESETS: ClassVar[Mapping[str, Mapping[str, Any]]]
 
     dim: int
@@ -53,6 +56,7 @@ class Encoder(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type:
         return tags
 
     def check(self) -> None:
+        """Raise ValueError for a bad option, or for sizes beyond the limits."""
         checks.whole("dim", self.dim)
         checks.whole("k", self.k)
         checks.whole("stages", self.stages, most=MOST_STAGES)
@@ -66,6 +70,7 @@ class Encoder(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type:
             raise ValueError(f"one shape would need {self.bytes_per_shape() / 2**30:.0f} GiB; lower points, k or dim")
 
     def position_code(self) -> AnyCode:
+        """The code that the options describe; see `pcs.npnet.position_code`."""
         return position_code(self.code, sigma0=self.sigma0, fixed_sigma=self.fixed_sigma, fixed_blend=self.fixed_blend)
 
     def bytes_per_shape(self) -> int:
@@ -73,16 +78,23 @@ class Encoder(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type:
         points = int(self.points)
         return 4 * points * (min(int(self.k), points) + (int(self.stages) + 2) * int(self.dim) + 40)
 
-    def chunks(self, count: int) -> Iterator[range]:
-        """Ranges of shapes that fit the device's memory budget together."""
-        step = max(1, devices.memory_budget(devices.resolve(self.device)) // self.bytes_per_shape())
-        return (range(first, min(first + step, count)) for first in range(0, count, step))
+    def shapes_at_once(self) -> int:
+        """How many shapes fit the device's memory budget together."""
+        return max(1, devices.memory_budget(devices.resolve(self.device)) // self.bytes_per_shape())
 
     def sampled(self, shapes: Shapes, indices: Sequence[int]) -> Tensor:
         """These shapes with `points` points each: (B, points, 3) float64, in their own units."""
         runs = shapes.runs(indices, devices.resolve(self.device), _SURFACE_SAMPLES_PER_POINT * self.points)
         batches = [self._resampled(run) for run in runs]
         return batches[0] if len(batches) == 1 else torch.cat(batches)
+
+    def skeleton(self, shapes: Shapes, indices: Sequence[int]) -> Skeleton:
+        """These shapes' sampling and neighbours."""
+        posed = self._posed(self.sampled(shapes, indices))
+        return Skeleton.build(posed, k=self.k, stages=self.stages, normalize=self.normalize)
+
+    def _posed(self, shapes: Tensor) -> Tensor:
+        return shapes
 
     def _resampled(self, shapes: Tensor) -> Tensor:
         return resampled(shapes, self.points)

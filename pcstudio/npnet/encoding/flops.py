@@ -19,7 +19,11 @@ _WAVE = 3  # cos(a·u + b)
 
 
 def count_flops(encoder: Encoder) -> dict[str, int]:
-    """Operations by step, from `encoder.points` points in their final place to the descriptors."""
+    """One shape's operations by step, from `encoder.points` points in their final place to the descriptors.
+
+    The method is counted as it is written, with exp, cos and the like as one operation each. A user's own code and
+    `rotation` cannot be counted.
+    """
     encoder.check()
     code = encoder.position_code()
     if not isinstance(code, Code) or getattr(encoder, "rotation", None):

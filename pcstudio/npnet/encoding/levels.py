@@ -46,6 +46,11 @@ class Skeleton:
     def __len__(self) -> int:
         return len(self.points[0])
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds."""
+        return sum(part.nbytes for part in (*self.near, *self.points, *self.grid))
+
     def features(self, code: AnyCode, dim: int, stages: int, centred: bool) -> list[Tensor]:
         """For the input and each of the first `stages` levels: (B, N, dim·2**level)."""
         features = [unchecked.embed(self.points[0], self.points[0], code, dim)]

@@ -1,6 +1,6 @@
 """One descriptor for each point of a shape."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,14 +12,16 @@ from pcstudio.kernels.interpolate import NEIGHBOURS
 from pcstudio.npnet.encoding.codes import CodeFunction
 from pcstudio.npnet.encoding.cues import point_cues
 from pcstudio.npnet.encoding.encoder import Encoder
+from pcstudio.npnet.encoding.kept import KeptShapes
 from pcstudio.npnet.encoding.levels import Skeleton
 from pcstudio.ops import unchecked
 from pcstudio.progress import progress
-from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.inputs import Shapes, slices
 from pcstudio.shapes.sampling import Frame, snapped
 
 _FARTHEST = 1e6  # radii
 _POINTS_AT_ONCE = 1 << 14
+_SHAPES_AT_ONCE = {"cpu": 16, "cuda": 1 << 12}  # the same chunks for most encoders, so that `KeptShapes` knows them
 
 
 class Piece(NamedTuple):
@@ -34,8 +36,11 @@ class Piece(NamedTuple):
 class PointEncoder(Encoder):
     """NPNet's encoder and inverse-distance decoder: a descriptor for every point, with no training.
 
-    The options are those of `ShapeEncoder`. The stages see `points` points of a shape; each input point then
-    joins its own code to what it interpolates from the first stage, so a shape may have any size.
+    Each input point joins its own code to what it interpolates from the first stage, so a shape may have any size.
+
+    Args:
+        dim, k, stages, sigma0, fixed_sigma, fixed_blend, code, normalize, centred, device: as for `ShapeEncoder`.
+        points: how many points of a shape the stages see.
     """
 
     PRESETS: ClassVar[Mapping[str, Mapping[str, Any]]] = {
@@ -88,38 +93,49 @@ class PointEncoder(Encoder):
                 advance(len(piece.shapes) * (piece.rows.stop == piece.size))
         return out[0] if shapes.single else out
 
-    def pieces(self, shapes: Shapes, indices: Sequence[int], cues: bool = False) -> Iterator[Piece]:
+    def pieces(
+        self,
+        shapes: Shapes,
+        indices: Sequence[int],
+        cues: bool = False,
+        picked: Callable[[int], np.ndarray] | None = None,
+    ) -> Iterator[Piece]:
         """The descriptors of these shapes on the device, in order and within the memory budget.
 
-        With `cues`, each is followed by the point's `point_cues`.
+        With `cues`, each is followed by the point's `point_cues`. With `picked`, only the rows `picked(index)` of
+        each shape are described, as if they were all that it had.
         """
         device = devices.resolve(self.device)
-        for chunk in self.chunks(len(indices)):
-            members = indices[chunk.start : chunk.stop]
-            skeleton = Skeleton.build(
-                self.sampled(shapes, members), k=self.k, stages=self.stages, normalize=self.normalize
-            )
-            first_stage, done = self._decoded(skeleton), 0
-            for run in shapes.runs(members, device):
+        for chunk in slices(len(indices), min(self.shapes_at_once(), _SHAPES_AT_ONCE[device.type])):
+            members = indices[chunk]
+            (skeleton, first_stage), done = self._decoded(shapes, members), 0
+            if picked is None:
+                runs = shapes.runs(members, device)
+            else:
+                runs = Shapes([shapes.points(i)[picked(i)] for i in members]).runs(range(len(members)), device)
+            for run in runs:
                 size = run.shape[1]
                 step = max(1, devices.memory_budget(device) // (8 * self.width * min(size, _POINTS_AT_ONCE)))
                 for points in run.split(step):
                     these = slice(done, done + len(points))
-                    for first in range(0, size, _POINTS_AT_ONCE):
-                        rows = slice(first, min(first + _POINTS_AT_ONCE, size))
+                    for rows in slices(size, _POINTS_AT_ONCE):
                         yield Piece(
                             members[these], size, rows, self._at(points[:, rows], skeleton, first_stage, these, cues)
                         )
                     done = these.stop
 
-    def _decoded(self, skeleton: Skeleton) -> Tensor:
-        """The first stage's features, followed by those interpolated from all coarser stages."""
-        own, points, grid = self.features(skeleton), skeleton.points, skeleton.grid
-        features = own[-1]
+    def _decoded(self, shapes: Shapes, members: Sequence[int]) -> tuple[Skeleton, Tensor]:
+        """The skeleton; and the first stage's features, followed by those interpolated from all coarser stages."""
+        if isinstance(shapes, KeptShapes):
+            skeleton, own = shapes.staged(self, members)
+        else:
+            skeleton = self.skeleton(shapes, members)
+            own = self.features(skeleton)[1:]
+        points, grid, features = skeleton.points, skeleton.grid, own[-1]
         for fine in range(self.stages - 1, 0, -1):
             near = _nearest(grid[fine], grid[fine + 1])
-            features = unchecked.interpolate(points[fine], own[fine], points[fine + 1], features, near)
-        return features
+            features = unchecked.interpolate(points[fine], own[fine - 1], points[fine + 1], features, near)
+        return skeleton, features
 
     def _at(self, points: Tensor, skeleton: Skeleton, first_stage: Tensor, these: slice, cues: bool) -> Tensor:
         placed = Frame(*(part[these] for part in skeleton.frame)).place(points, self.normalize)

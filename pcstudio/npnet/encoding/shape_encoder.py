@@ -14,7 +14,7 @@ from pcstudio.npnet.encoding.encoder import Encoder
 from pcstudio.npnet.encoding.levels import Skeleton
 from pcstudio.ops import unchecked
 from pcstudio.progress import progress
-from pcstudio.shapes.inputs import Shapes
+from pcstudio.shapes.inputs import Shapes, slices
 
 _SCANNED = {"dim": 27, "k": 120, "centred": False}
 
@@ -87,6 +87,7 @@ class ShapeEncoder(Encoder):
         self.device = device
 
     def check(self) -> None:
+        """Raise ValueError for a bad option, or for sizes beyond the limits."""
         super().check()
         checks.one_of("rotation", self.rotation, (None, "yaw", "any"))
         checks.one_of("keep_size", self.keep_size, (True, False))
@@ -118,11 +119,8 @@ class ShapeEncoder(Encoder):
         """
         self.check()
         shapes = Shapes.of(shapes)
-        for chunk in self.chunks(len(shapes)):
-            sampled = self.sampled(shapes, chunk)
-            if self.rotation:
-                sampled = pose.aligned(sampled, self.rotation == "yaw")
-            yield Skeleton.build(sampled, k=self.k, stages=self.stages, normalize=self.normalize)
+        for chunk in slices(len(shapes), self.shapes_at_once()):
+            yield self.skeleton(shapes, range(len(shapes))[chunk])
 
     def describe(self, skeleton: Skeleton) -> Tensor:
         """The (B, D) descriptors of one chunk."""
@@ -135,6 +133,9 @@ class ShapeEncoder(Encoder):
         if self.keep_size:
             return torch.cat([descriptors, _size_code(skeleton.frame.radius[:, 0], descriptors.shape[1])], 1)
         return descriptors
+
+    def _posed(self, shapes: Tensor) -> Tensor:
+        return pose.aligned(shapes, self.rotation == "yaw") if self.rotation else shapes
 
     def _resampled(self, shapes: Tensor) -> Tensor:
         if self.rotation and shapes.shape[1] != self.points:

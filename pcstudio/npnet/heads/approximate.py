@@ -24,7 +24,7 @@ class Index:
         self.index = faiss.IndexIVFScalarQuantizer(
             faiss.IndexFlatL2(width), width, lists, faiss.ScalarQuantizer.QT_8bit
         )
-        self.index.cp.seed, self.index.cp.min_points_per_centroid = seed, 1
+        self.index.cp.seed, self.index.cp.min_points_per_centroid = seed % 2**31, 1
         self.index.nprobe = _PROBED_LISTS
         self.index.train(_numpy(rows[:: max(1, count // (lists * _ROWS_PER_LIST_TO_TRAIN))]))
         for piece in rows.split(4096):

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from pcstudio.npnet.heads.calibration import Calibration, answerable
-from pcstudio.npnet.heads.space import Space, pieces, squared_distances
+from pcstudio.npnet.heads.space import Space, by_pieces, pieces, squared_distances
 from pcstudio.progress import progress
 
 _FLOORS = (1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1)
 _LOWEST_EXPONENT = -60.0  # smaller weights would be denormal, and slow
 _GAMMA_STEPS = tuple(2 ** (step / 2) for step in range(0, 13))
-_SAMPLED_ROWS = 256
+_ROWS_FOR_GAMMA = 4096
+_SAMPLES, _ROWS_PER_SAMPLE = 4, 256  # for the typical gap, which is exact below their product
+_FEW_CLASSES = 64  # up to here a matrix product counts votes faster than scattering them
 
 # The squared distances from some training rows to the bank, infinite within each row's own group.
 Apart = Callable[[slice], Tensor]
@@ -22,6 +24,8 @@ Apart = Callable[[slice], Tensor]
 
 @dataclass(frozen=True)
 class BankHead:
+    """Stored rows that vote for their classes, the nearest with the most weight."""
+
     KIND: ClassVar[str] = "bank"
 
     space: Space
@@ -38,40 +42,55 @@ class BankHead:
 
     def scores(self, queries: Tensor) -> Tensor:
         """(Q, classes) for queries in `space`; each row sums to 1."""
-        parts = pieces(len(queries), len(self.rows), self.rows.device)
-        return torch.cat([self.votes(squared_distances(queries[part], self.rows), self.gamma) for part in parts])
+        return by_pieces(lambda squared: self.votes(squared, self.gamma), queries, self.rows, self.classes)
 
-    def votes(self, squared: Tensor, gamma: float) -> Tensor:
-        totals = weights(squared, gamma) @ torch.nn.functional.one_hot(self.labels, self.classes).float()
+    def votes(self, squared: Tensor, gamma: float, voters: Tensor | None = None) -> Tensor:
+        """Each class's share of the vote, from squared distances to every row, or to the (Q, V) rows `voters`."""
+        shares = weights(squared, gamma)
+        if voters is None and self.classes <= _FEW_CLASSES:
+            totals = shares @ torch.nn.functional.one_hot(self.labels, self.classes).float()
+        else:
+            labels = self.labels.expand_as(shares) if voters is None else self.labels[voters]
+            totals = shares.new_zeros(len(shares), self.classes).scatter_add_(1, labels, shares)
         return totals / totals.sum(1, keepdim=True)
 
-    def tuned(self, apart: Apart, labels: Tensor, groups: Tensor, gamma: float | None) -> tuple["BankHead", Tensor]:
+    def tuned(
+        self, apart: Apart, labels: Tensor, groups: Tensor, gamma: float | None, gap: float
+    ) -> tuple["BankHead", Tensor]:
         """This bank with γ, unless given, and calibration chosen by leave-one-out; and the left-out scores."""
-        # Cosines differ widely between encoders, so start from the γ that gives a typical neighbour weight 1/e.
-        unit = 2 / typical_gap(apart, len(labels)) ** 2
-        gammas = [float(f"{step * unit:.3g}") for step in _GAMMA_STEPS] if gamma is None else [gamma]
-        scores = torch.empty(len(gammas), len(labels), self.classes, device=self.rows.device)
-        with progress("Choosing γ", len(labels)) as advance:
-            for part in pieces(len(labels), len(self.rows), self.rows.device):
-                squared = apart(part)
-                for index, candidate in enumerate(gammas):
-                    scores[index, part] = self.votes(squared, candidate)
-                advance(len(squared))
-        scores.nan_to_num_(1 / self.classes)  # where leaving a group out leaves nothing
+        usable, scores = answerable(labels, groups), None
+        if gamma is None:
+            # Cosines differ widely between encoders, so start from the γ that gives a typical neighbour weight 1/e.
+            gammas = [float(f"{step * 2 / gap**2:.3g}") for step in _GAMMA_STEPS]
+            step = -(-len(labels) // _ROWS_FOR_GAMMA)
+            tried, judged = self._left_out(apart, range(0, len(labels), step), gammas), usable[::step]
+            # Squared error has a clear minimum, where accuracy is flat over a wide range and its peak is noise.
+            truth = torch.nn.functional.one_hot(labels[::step][judged], self.classes).float()
+            errors = torch.stack([(votes[judged] - truth).square_().sum() for votes in tried])
+            best = int(errors.argmin()) if judged.any() else len(gammas) // 2
+            gamma, scores = gammas[best], tried[best] if step == 1 else None
+        if scores is None:
+            (scores,) = self._left_out(apart, range(len(labels)), [gamma])
+        calibration = self.calibration.fitted(scores[usable], labels[usable], _FLOORS)
+        return replace(self, gamma=gamma, calibration=calibration), scores
 
-        # Squared error has a clear minimum, where accuracy is flat over a wide range and its peak is noise.
-        usable = answerable(labels, groups)
-        truth = torch.nn.functional.one_hot(labels[usable], self.classes)
-        errors = torch.stack([(votes[usable] - truth).square().sum() for votes in scores])
-        best = int(errors.argmin()) if usable.any() else len(gammas) // 2
-        calibration = self.calibration.fitted(scores[best, usable], labels[usable], _FLOORS)
-        return replace(self, gamma=gammas[best], calibration=calibration), scores[best]
+    def _left_out(self, apart: Apart, rows: range, gammas: list[float]) -> Tensor:
+        """(gammas, rows, classes): the votes that training rows get from other groups."""
+        scores = torch.empty(len(gammas), len(rows), self.classes, device=self.rows.device)
+        with progress("Choosing γ" if len(gammas) > 1 else "Scoring left-out rows", len(rows)) as advance:
+            for part in pieces(len(rows), len(self.rows), self.rows.device):
+                squared = apart(slice(rows[part].start, rows[part].stop, rows.step))
+                for index, gamma in enumerate(gammas):
+                    scores[index, part] = self.votes(squared, gamma)
+                advance(len(squared))
+        return scores.nan_to_num_(1 / self.classes)  # where leaving a group out leaves nothing
 
 
 def typical_gap(apart: Apart, count: int) -> float:
     """The median distance from one of `count` training rows to the nearest different row; 1 if there is none."""
-    squared = apart(slice(0, count, 1 + count // _SAMPLED_ROWS))
-    gaps = squared.masked_fill_(squared == 0, torch.inf).amin(1)
+    step = 1 + count // _ROWS_PER_SAMPLE
+    samples = (apart(slice(first, count, step)) for first in range(min(step, _SAMPLES)))
+    gaps = torch.cat([squared.masked_fill_(squared == 0, torch.inf).amin(1) for squared in samples])
     gaps = gaps[gaps.isfinite()]
     return gaps.median().sqrt().item() if len(gaps) else 1.0
 

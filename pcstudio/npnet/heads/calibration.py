@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_MOST_ROWS = 8192
+_MOST_ROWS, _MOST_SCORES = 8192, 1 << 20
 _STEPS = 14  # of bisection, over a range of 2**12
 
 
@@ -17,6 +17,7 @@ class Calibration:
     floor: float | None = None
 
     def __call__(self, scores: Tensor) -> Tensor:
+        """float64 probabilities from (rows, classes) scores."""
         return (self.sharpness * self._evidence(scores)).softmax(1)
 
     def _evidence(self, scores: Tensor) -> Tensor:
@@ -24,7 +25,7 @@ class Calibration:
 
     def fitted(self, scores: Tensor, labels: Tensor, floors: tuple[float | None, ...] = (None,)) -> "Calibration":
         """The likeliest calibration of left-out `scores`; this one if there are none."""
-        step = 1 + len(labels) // _MOST_ROWS
+        step = 1 + max(len(labels) // _MOST_ROWS, scores.numel() // _MOST_SCORES)
         scores, labels = scores[::step].cpu(), labels[::step].cpu()
         count, classes = scores.shape
         if not count or classes == 1:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pcstudio.npnet.heads.calibration import Calibration, answerable
-from pcstudio.npnet.heads.space import Space, pieces, squared_distances
+from pcstudio.npnet.heads.space import Space, by_pieces, pieces, squared_distances
 from pcstudio.progress import progress
 
 LANDMARKS = 4096
@@ -23,6 +23,8 @@ _GRAM_BLOCK = 512
 
 @dataclass(frozen=True)
 class KernelHead:
+    """Weights on each landmark's kernel, one column for each class."""
+
     KIND: ClassVar[str] = "kernel"
 
     space: Space
@@ -33,12 +35,11 @@ class KernelHead:
 
     def scores(self, queries: Tensor) -> Tensor:
         """(Q, classes) for queries in `space`."""
-        parts = pieces(len(queries), len(self.rows), self.rows.device)
-        return torch.cat(
-            [_kernel(squared_distances(queries[p], self.rows), self.bandwidth) @ self.weights for p in parts]
-        )
+        classes = self.weights.shape[1]
+        return by_pieces(lambda squared: _kernel(squared, self.bandwidth) @ self.weights, queries, self.rows, classes)
 
     def calibrated(self, left_out: Tensor, labels: Tensor, groups: Tensor) -> "KernelHead":
+        """This head, calibrated on the scores that training rows get with their groups left out."""
         usable = answerable(labels, groups)
         return replace(self, calibration=self.calibration.fitted(left_out[usable], labels[usable]))
 

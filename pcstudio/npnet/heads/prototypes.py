@@ -22,7 +22,10 @@ def _clustered(rows: Tensor, labels: Tensor, budget: int, seed: int) -> Tensor:
                 rows[labels == label].cpu().unique(dim=0, return_inverse=True, return_counts=True)
             )
             means = KMeans(min(share, len(distinct)), n_init=1, random_state=seed)
-            found = torch.from_numpy(means.fit_predict(distinct.numpy(), sample_weight=repeats.numpy()))
+            if len(distinct) < distinct.shape[1]:  # the same distances in fewer columns
+                distinct = torch.linalg.qr(distinct.T, mode="r").R.T
+            # scikit-learn would widen float32 rows again for every centre that it seeds.
+            found = torch.from_numpy(means.fit_predict(distinct.double().numpy(), sample_weight=repeats.numpy()))
             kept, found = found.unique(return_inverse=True)
             clusters[labels == label] = used + found[inverse].to(labels.device)
             used += len(kept)

@@ -1,12 +1,13 @@
 """The space in which a head compares descriptors, and distances in it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from pcstudio.devices import memory_budget
+from pcstudio.shapes.inputs import slices
 
 # A matrix product leaves this much rounding in a squared distance, relative to the rows' squared lengths.
 _ROUNDING = 4e-6
@@ -48,6 +49,7 @@ class Space:
         return replace(self, basis=torch.from_numpy(axes.T.copy()).to(self.mean.device))
 
     def __call__(self, descriptors: Tensor) -> Tensor:
+        """(B, D) descriptors as rows of this space."""
         rows = (
             ((_unit(descriptors) if self.unit else descriptors) - self.mean)
             .mul_(self.scale)
@@ -67,8 +69,7 @@ def _unit(descriptors: Tensor) -> Tensor:
 
 def pieces(count: int, width: int, device: torch.device) -> Iterator[slice]:
     """Slices of `count` rows, few enough that `width` float64 values for each fit the memory budget."""
-    step = max(64, memory_budget(device) // (16 * width))
-    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+    return slices(count, max(64, memory_budget(device) // (16 * width)))
 
 
 def squared_distances(queries: Tensor, rows: Tensor) -> Tensor:
@@ -80,14 +81,25 @@ def squared_distances(queries: Tensor, rows: Tensor) -> Tensor:
     return (lengths[0][:, None] + lengths[1]).addmm_(queries, rows.T, alpha=-2).clamp_(min=0)
 
 
+def by_pieces(score: Callable[[Tensor], Tensor], queries: Tensor, rows: Tensor, width: int) -> Tensor:
+    """(Q, width): `score` of the queries' squared distances to `rows`, within the memory budget."""
+    # Made once: small results kept between the large temporaries would pin the heap.
+    scores = torch.empty(len(queries), width, dtype=torch.float32, device=rows.device)
+    for piece in pieces(len(queries), len(rows), rows.device):
+        scores[piece] = score(squared_distances(queries[piece], rows))
+    return scores
+
+
 def nearest(queries: Tensor, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Indices of each query's `count` nearest rows and the distances to them, nearest first."""
-    found = []
+    # Made once, as in `by_pieces`.
+    indices = torch.empty(len(queries), min(count, len(rows)), dtype=torch.long, device=rows.device)
+    distances = torch.empty_like(indices, dtype=torch.float32)
+    places = torch.arange(len(rows), device=rows.device)
     for piece in pieces(len(queries), len(rows), rows.device):
         squared = squared_distances(queries[piece], rows)
         # Distances order as their bit patterns do; the index in the low bits settles ties.
-        keys = squared.view(torch.int32).long() << 32 | torch.arange(len(rows), device=rows.device)
-        indices = keys.topk(min(count, len(rows)), largest=False).indices
-        found.append((indices, squared.gather(1, indices).sqrt()))
-    indices, distances = (torch.cat(parts) for parts in zip(*found, strict=True))
+        keys = squared.view(torch.int32).long().bitwise_left_shift_(32).add_(places)
+        indices[piece] = keys.topk(indices.shape[1], largest=False).indices
+        distances[piece] = squared.gather(1, indices[piece]).sqrt()
     return indices, distances

@@ -59,7 +59,8 @@ class BankInspector:
         self._head, self._voted, self.chosen_gamma = model.head_, model.classes_, model.gamma_
         self._queries = self._head.space(queries)
         groups = np.arange(len(stored)) if model.groups_ is None else np.unique(model.groups_, return_inverse=True)[1]
-        self._groups = torch.from_numpy(groups).to(stored.device)
+        self._shapes = model.bank_.shapes.cpu().numpy()  # the training shape in each of the bank's rows
+        self._groups = torch.from_numpy(groups[self._shapes]).to(stored.device)
 
         ladder = [float(f"{step}e{power}") for power in range(-3, 12) for step in _STEPS_IN_A_DECADE]
         near = [gamma for gamma in ladder if self.chosen_gamma / _BELOW <= gamma <= self.chosen_gamma * _ABOVE]
@@ -76,13 +77,14 @@ class BankInspector:
         return self._outcomes[gamma]
 
     def ballot(self, shape: int, gamma: float, count: int) -> Ballot:
+        """The vote on one test shape, with its `count` nearest voters."""
         checks.whole("shape", shape, 0, len(self.test) - 1)
         squared = squared_distances(self._queries[shape : shape + 1], self._head.rows)
         shares = weights(squared, gamma)[0].cpu().numpy()
         shares, votes = shares / shares.sum(), np.zeros(len(self.names))
         votes[self._voted] = self._head.votes(squared, gamma)[0].cpu().numpy()
         neighbors = squared[0].argsort(stable=True)[:count].cpu().numpy()
-        return Ballot(neighbors, shares[neighbors], votes, float(1 / np.square(shares).sum()))
+        return Ballot(self._shapes[neighbors], shares[neighbors], votes, float(1 / np.square(shares).sum()))
 
     def mapped(self) -> tuple[np.ndarray, np.ndarray]:
         """The training and test rows that a map shows: all, or a stratified sample of a large set."""
@@ -106,7 +108,7 @@ class BankInspector:
                     found.append(torch.stack([self._head.votes(squared, g).nan_to_num_().argmax(1) for g in gammas]))
                     advance(len(squared))
         predicted = self._voted[torch.cat(found, 1).cpu().numpy()]
-        right = predicted == np.concatenate([self.train_classes, self.test_classes])
+        right = predicted == np.concatenate([self.train_classes[self._shapes], self.test_classes])
         return {
             gamma: Outcome(float(hits[:split].mean()), float(hits[split:].mean()), labels[split:])
             for gamma, hits, labels in zip(gammas, right, predicted, strict=True)

@@ -49,6 +49,7 @@ class Inspection:
 
     @property
     def points(self) -> np.ndarray:
+        """This level's (N, 3) points."""
         return self.skeleton.points[self.level][0].numpy()
 
     @property
@@ -58,6 +59,7 @@ class Inspection:
 
     @cached_property
     def channels(self) -> list[Channel]:
+        """What each column of `features` was coded by."""
         return self.code.channels(self.features.shape[1])
 
     def centre_near(self, place: np.ndarray) -> int:
@@ -134,6 +136,7 @@ class Inspector:
         return len(self._shapes)
 
     def name(self, shape: int) -> str:
+        """The shape's class, or nothing if it has none."""
         return self._names[shape] if self._names else ""
 
     def inspect(self, shape: int, *, level: int, scale: float, points: int, **options: Any) -> Inspection:

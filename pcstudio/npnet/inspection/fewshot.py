@@ -6,6 +6,7 @@ import numpy as np
 
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.npnet.fewshot import Episode, EpisodePool, summary
+from pcstudio.npnet.model import seed_of
 from pcstudio.progress import progress
 
 
@@ -28,9 +29,13 @@ class Lesson(NamedTuple):
 
 
 class FewShotInspector:
-    def __init__(self, train: Any, test: Any, encoder: ShapeEncoder | None, queries: int, random_state: int) -> None:
-        self.pool, self._queries, self._seed = EpisodePool(train, test), queries, random_state
-        self.pool.draw(2, 1, queries, 1, random_state)  # refuses bad options and data before the encoding
+    """Encodes every shape once, and scores each episode when it is first asked for."""
+
+    def __init__(
+        self, train: Any, test: Any, encoder: ShapeEncoder | None, queries: int, random_state: int | None
+    ) -> None:
+        self.pool, self._queries, self._seed = EpisodePool(train, test), queries, seed_of(random_state)
+        self.pool.draw(2, 1, queries, 1, self._seed)  # refuses bad options and data before the encoding
         self._descriptors = self.pool.encode(encoder, np.arange(len(self.pool)))
         self._scores: dict[tuple[str, int, int], list[float]] = {}
 
@@ -45,6 +50,7 @@ class FewShotInspector:
         return done[: trial.episodes]
 
     def known(self, trial: Trial) -> bool:
+        """Whether `scores` would answer at once."""
         return len(self._scores.get(trial[:3], ())) >= trial.episodes
 
     def row(self, trial: Trial) -> dict[str, Any]:
@@ -52,6 +58,7 @@ class FewShotInspector:
         return trial._asdict() | summary(self.scores(trial))
 
     def lesson(self, trial: Trial, number: int) -> Lesson:
+        """One of the trial's episodes, class by class."""
         episode, known = self._draw(trial, number + 1)[number], self.pool.known
         right = episode.answers(self._descriptors, trial.head) == episode.truth
         labels = episode.labels[:: trial.shot]

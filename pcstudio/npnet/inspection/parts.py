@@ -15,7 +15,7 @@ from pcstudio.npnet.heads.bank import HEADS
 from pcstudio.npnet.segmenter import PartSegmenter
 from pcstudio.shapes.examples import take
 from pcstudio.shapes.inputs import Shapes
-from pcstudio.shapes.labels import check_same_kind, one_per_shape
+from pcstudio.shapes.labels import check_same_kind, check_same_names, one_per_shape
 
 QUICK_LANDMARKS = 256
 QUICK_CATEGORIES = 3
@@ -44,6 +44,7 @@ class Parted:
         self.part_names = list(getattr(given, "part_names", None) or ())
 
     def name_of(self, category: Any) -> str:
+        """Its class name if it has one, else the category as text."""
         listed = isinstance(category, Integral) and 0 <= int(category) < len(self.class_names)
         return self.class_names[category] if listed else str(category)
 
@@ -86,6 +87,7 @@ class PartInspector:
         self.names: list[str] = []
 
     def outcome(self, head: str, inferred: bool) -> Outcome:
+        """One head's work on the test shapes, with their categories given or `inferred`."""
         if (head, inferred) not in self._outcomes:
             model = self._model(head)
             called, predicted = self.codes, [np.empty(0)] * len(self.rows)
@@ -132,8 +134,7 @@ class PartInspector:
         """Of the labelled training shapes."""
         train = self._train
         assert train
-        if train.class_names and self.test.class_names not in ([], train.class_names):
-            raise ValueError("train and test have different class_names, so their labels cannot be compared")
+        check_same_names(train.class_names, self.test.class_names)
         if train.categories is None:
             return part_labels.implied_categories([part_labels.present(train.parts[row]) for row in train.labelled])
         if self.test.categories is not None:

@@ -12,19 +12,19 @@ from pcstudio import devices
 from pcstudio.cloud import whole_numbers
 from pcstudio.metrics import accuracy_interval, mean_interval
 from pcstudio.npnet.encoding.codes import CODES
+from pcstudio.npnet.encoding.kept import KeptShapes
 from pcstudio.npnet.sweeps.cache import ResultCache
 from pcstudio.npnet.sweeps.cost import BATCH, cost
-from pcstudio.npnet.sweeps.reuse import Descriptors
+from pcstudio.npnet.sweeps.reuse import Descriptors, room_on
 from pcstudio.npnet.sweeps.settings import Setting, Task
-from pcstudio.shapes.examples import Examples, take
-from pcstudio.shapes.labels import check_same_kind
+from pcstudio.shapes.examples import Examples, paired, take
 
 Result = dict[str, Any]
 SCORES = ("cv_score", "test_score", "test_low", "test_high", "gamma_used")
 
 # The first estimate's budget, in units of one value of the position code: about 0.4 s of two cores.
 _FIRST_WORK = {"cpu": 3.8e9, "cuda": 4e11}
-_PARTS_COST = 6  # of a shape, in encodings: fitting passes over it twice, and the head over its points
+_PARTS_COST = 6  # of a shape, in encodings: its points are decoded, and pass through the head
 _LANDMARKS_PER_SHAPE = 16
 _LABELS_PER_SHAPE = 128
 _VIEWS = {None: 1, "yaw": 4, "any": 8}
@@ -35,19 +35,17 @@ class Bench:
     """Results hold SCORES and the encoder's costs. For one thread at a time."""
 
     def __init__(self, train: Any, test: Any, task: Task, device: devices.Device = None, cache: bool = True) -> None:
-        self.train = Examples("train", train, parts=task == "parts")
-        self.test = Examples("test", test, parts=task == "parts")
-        check_same_kind("labels", self.test.labels, self.train.labels)
-        if self.train.class_names and self.test.class_names and self.train.class_names != self.test.class_names:
-            raise ValueError("train and test have different class_names, so their labels cannot be compared")
+        self.train, self.test = paired(train, test, parts=task == "parts")
         self.task, self.device = task, devices.resolve(device)
         self._descriptors = Descriptors(self.device)
+        each = room_on(self.device) // (len(self.train) + len(self.test))
+        self._kept = {side.name: KeptShapes(side.shapes.items, each * len(side)) for side in (self.train, self.test)}
         self._disk = ResultCache() if cache else None
         self._known: dict[Any, Result] = {}
 
     def result(self, setting: Setting) -> Result:
         """The scores on all the data, with the costs."""
-        scores = self._remembered(setting, "scores", lambda: self._score(setting, len(self.train), len(self.test)))
+        scores = self.remembered(setting, "scores", lambda: self._score(setting, len(self.train), len(self.test)))
         return scores | self._cost(setting)
 
     def refining(self, setting: Setting) -> Iterator[Result]:
@@ -74,6 +72,22 @@ class Bench:
         )
         return f"{setting.source}.fit({fit}).score({score})"
 
+    def classifier(self, setting: Setting, count: int) -> Any:
+        """The setting's classifier of descriptors, fitted on a stratified subset of the training shapes."""
+        rows, descriptors = self.train.first(count), self._descriptors.of(setting.encoder, self.train, count)
+        model = setting.estimator(encoder="precomputed")
+        return model.fit(descriptors, self.train.labels[rows], take(self.train.groups, rows))
+
+    def remembered(self, setting: Setting, kind: str, compute: Callable[[], Result]) -> Result:
+        """The `kind` of result that this setting had before, or else what `compute` gives, which is then kept."""
+        key, found = self._key(setting, kind), self._recalled(setting, kind)
+        if found is None:
+            found = compute()
+            if disk := self._disk_for(setting):
+                disk.put(key, found)
+        self._known[key] = found
+        return found
+
     def _subsets(self, setting: Setting) -> Iterator[tuple[int, int]]:
         """How many training and test shapes each estimate takes."""
         encoder, block = setting.encoder, self._descriptors.block if self.task == "shapes" else 1
@@ -92,28 +106,30 @@ class Bench:
         return dict(zip(SCORES, map(float, score(setting, train_count, test_count)), strict=True))
 
     def _classify(self, setting: Setting, train_count: int, test_count: int) -> tuple[float, ...]:
-        train, test = self.train.first(train_count), self.test.first(test_count)
-        model = setting.estimator(encoder="precomputed")
-        descriptors = self._descriptors.of(setting.encoder, self.train, train_count)
-        model.fit(descriptors, self.train.labels[train], take(self.train.groups, train))
-        score = model.score(self._descriptors.of(setting.encoder, self.test, test_count), self.test.labels[test])
+        model, truth = self.classifier(setting, train_count), self.test.labels[self.test.first(test_count)]
+        score = model.score(self._descriptors.of(setting.encoder, self.test, test_count), truth)
         return model.cv_score_, score, *accuracy_interval(score, test_count), getattr(model, "gamma_", math.nan)
 
     def _segment(self, setting: Setting, train_count: int, test_count: int) -> tuple[float, ...]:
-        """Points' descriptors are too large to keep, so each setting streams its own."""
-        model, (shapes, parts, categories) = setting.estimator(), self.train.with_parts(train_count)
+        model, (shapes, parts, categories) = setting.estimator(), self._with_parts(self.train, train_count)
         if train_count + test_count < len(self.train) + len(self.test):  # an estimate needs a small head too
             per_category = train_count / len(np.unique(self.train.labels))
             model.set_params(landmarks=min(model.landmarks, round(_LANDMARKS_PER_SHAPE * per_category)))
             parts = [_thinned(labels) for labels in parts]
         model.fit(shapes, parts, categories)
-        scores = model.evaluate(*self.test.with_parts(test_count))
+        scores = model.evaluate(*self._with_parts(self.test, test_count))
         gamma = setting.columns()["gamma"] or math.nan
         return model.cv_score_, scores.instance, *mean_interval(scores.shapes[~np.isnan(scores.shapes)]), gamma
 
+    def _with_parts(self, side: Examples, count: int) -> tuple[Any, Any, np.ndarray]:
+        """A stratified subset's shapes, parts and categories. Only whole sets keep work for the next setting."""
+        rows = side.first(count)
+        shapes = self._kept[side.name] if count == len(side) else side.points(rows)
+        return shapes, take(side.parts, rows), side.labels[rows]
+
     def _cost(self, setting: Setting) -> Result:
         batch = self.train.first(BATCH[self.device.type])
-        return self._remembered(setting, "cost", lambda: cost(setting.encoder, take(self.train.shapes.items, batch)))
+        return self.remembered(setting, "cost", lambda: cost(setting.encoder, take(self.train.shapes.items, batch)))
 
     def _key(self, setting: Setting, kind: str) -> tuple[Any, ...]:
         on_gpu = self.device.type == "cuda"
@@ -124,22 +140,14 @@ class Bench:
         return (*shared, setting.key)
 
     def _disk_for(self, setting: Setting) -> ResultCache | None:
-        """A user's own code can change in ways that no key would show."""
+        """A user's own code can change in ways that no key would show, and so can a result with no seed."""
         code = setting.encoder.code
-        return self._disk if isinstance(code, str) and CODES[code].__module__.startswith("pcstudio.") else None
+        built_in = isinstance(code, str) and CODES[code].__module__.startswith("pcstudio.")
+        return self._disk if built_in and setting.model.random_state is not None else None
 
     def _recalled(self, setting: Setting, kind: str) -> Result | None:
         key, disk = self._key(setting, kind), self._disk_for(setting)
         return self._known.get(key) or (disk.get(key) if disk else None)
-
-    def _remembered(self, setting: Setting, kind: str, compute: Callable[[], Result]) -> Result:
-        key, found = self._key(setting, kind), self._recalled(setting, kind)
-        if found is None:
-            found = compute()
-            if disk := self._disk_for(setting):
-                disk.put(key, found)
-        self._known[key] = found
-        return found
 
 
 def _thinned(parts: Any) -> np.ndarray:

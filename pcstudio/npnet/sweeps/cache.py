@@ -47,6 +47,7 @@ class ResultCache:
         self._writes = 0
 
     def get(self, key: Any) -> dict[str, float] | None:
+        """The entry, or None for a miss."""
         try:
             path = _path(key)
             entry = json.loads(path.read_bytes())
@@ -54,9 +55,10 @@ class ResultCache:
             return None
         with suppress(OSError):
             os.utime(path)
-        return entry if isinstance(entry, dict) else None
+        return entry if entry and isinstance(entry, dict) else None
 
     def put(self, key: Any, entry: dict[str, float]) -> None:
+        """Store an entry, or warn if the disk refuses."""
         try:
             path = _path(key)
             with replacing(path) as draft:

@@ -13,6 +13,7 @@ from pcstudio.kernels.code import Code
 from pcstudio.metrics import accuracy_interval
 from pcstudio.npnet.encoding.flops import count_flops
 from pcstudio.npnet.heads.bank import HEADS
+from pcstudio.npnet.model import seed_of
 from pcstudio.npnet.sweeps.bench import Bench, Result
 from pcstudio.npnet.sweeps.corruptions import at_most, check_level, damaged
 from pcstudio.npnet.sweeps.settings import Setting, Task, choices
@@ -45,7 +46,7 @@ def compare(
     task: Task = "shapes",
     device: devices.Device = None,
     cache: bool = True,
-    random_state: int = 0,
+    random_state: int | None = 0,
     **options: Any,
 ) -> "pd.DataFrame":
     """Measure each method and head on the clean test set, and on each damaged copy of it: one row each.
@@ -67,7 +68,7 @@ def compare(
     return comparison.table(list(comparison.rows()))
 
 
-class Comparison(Bench):
+class Comparison:
     """The work of `compare`, row by row. Every option is checked before any is run."""
 
     def __init__(
@@ -80,12 +81,12 @@ class Comparison(Bench):
         task: Task = "shapes",
         device: devices.Device = None,
         cache: bool = True,
-        random_state: int = 0,
+        random_state: int | None = 0,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         checks.one_of("task", task, _METHODS)
-        super().__init__(train, test, task, device, cache)
-        self._seed = checks.whole("random_state", random_state, 0)
+        self._bench, self._seed = Bench(train, test, task, device, cache), seed_of(random_state)
+        self.task, self.test = task, self._bench.test
         self.levels = _checked_levels(task, corruptions)
         self.heads = list(dict.fromkeys(choices("head", head)))
         if not isinstance(methods, Mapping):
@@ -119,6 +120,7 @@ class Comparison(Bench):
                     yield row
 
     def table(self, rows: Sequence[Result]) -> "pd.DataFrame":
+        """Some of `rows` as the table that `compare` returns."""
         import pandas as pd
 
         return pd.DataFrame(rows, columns=[*_COLUMNS, "gflops"])
@@ -140,21 +142,17 @@ class Comparison(Bench):
         gflops = sum(count_flops(encoder).values()) / 1e9 if countable else math.nan
         for setting, head in zip(settings, self.heads, strict=True):
             named = {"task": self.task, "method": name, "head": head, "corruption": "none", "level": 0.0}
-            clean[setting] = named | self.result(setting) | {"gflops": gflops}
+            clean[setting] = named | self._bench.result(setting) | {"gflops": gflops}
             yield clean[setting]
         # Both are made only if some result is not on disk, and then serve every level and head.
-        fitted = cache(self._fitted)
+        fitted = cache(partial(self._bench.classifier, count=len(self._bench.train)))
         for kind, levels in self.levels.items():
             for level in levels:
                 encoded = cache(partial(self._encoded, encoder, kind, level))
                 for setting in settings:
                     score = partial(self._accuracy, partial(fitted, setting), encoded)
-                    found = self._remembered(setting, f"{kind} {level} {self._points} {self._seed}", score)
+                    found = self._bench.remembered(setting, f"{kind} {level} {self._points} {self._seed}", score)
                     yield clean[setting] | {"corruption": kind, "level": level} | found
-
-    def _fitted(self, setting: Setting) -> Any:
-        descriptors = self._descriptors.of(setting.encoder, self.train, len(self.train))
-        return setting.estimator(encoder="precomputed").fit(descriptors, self.train.labels, self.train.groups)
 
     def _encoded(self, encoder: Any, kind: str, level: float) -> Tensor:
         return encoder.encode([damaged(cloud, kind, level, self._seed, row) for row, cloud in enumerate(self._sampled)])

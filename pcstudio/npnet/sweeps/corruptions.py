@@ -9,10 +9,13 @@ from numpy.random import Generator
 
 from pcstudio import checks
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
+from pcstudio.npnet.model import seed_of
 from pcstudio.shapes.inputs import Shapes
 
 
-def corrupt(shapes: Any, kind: str, level: float, *, points: int = 1024, random_state: int = 0) -> list[np.ndarray]:
+def corrupt(
+    shapes: Any, kind: str, level: float, *, points: int = 1024, random_state: int | None = 0
+) -> list[np.ndarray]:
     """Damaged float64 (N, 3) copies of `shapes`, in their own units and place. Level 0 does no damage.
 
     Args:
@@ -23,7 +26,7 @@ def corrupt(shapes: Any, kind: str, level: float, *, points: int = 1024, random_
         random_state: with a shape's place in `shapes`, fixes its luck: a higher level adds to the same damage.
     """
     check_level(kind, level)
-    seed, shapes = checks.whole("random_state", random_state, 0), Shapes.of(shapes)
+    seed, shapes = seed_of(random_state), Shapes.of(shapes)
     clouds = at_most(checks.whole("points", points), shapes, range(len(shapes)))
     return [damaged(cloud, kind, level, seed, place) for place, cloud in enumerate(clouds)]
 
@@ -40,10 +43,12 @@ def at_most(points: int, shapes: Shapes, rows: range) -> list[np.ndarray]:
 
 
 def damaged(cloud: np.ndarray, kind: str, level: float, seed: int, place: int) -> np.ndarray:
+    """A damaged copy of the shape at `place` in its set."""
     return _KINDS[kind][0](cloud, level, np.random.default_rng([seed, place])) if level else cloud.copy()
 
 
 def check_level(kind: str, level: float) -> None:
+    """Raise ValueError for an unknown kind, or a level outside its range."""
     checks.one_of("corruption", kind, _KINDS)
     checks.number(f"the level of {kind}", level, 0, _KINDS[kind][1])
 

@@ -45,7 +45,7 @@ def cost(encoder: Any, shapes: Any) -> dict[str, float]:
     """Milliseconds and peak MiB for each of these shapes, from raw points to descriptors."""
     device = devices.resolve(encoder.device)
     # Past one chunk the peak stops growing, which would make the figure for each shape too low.
-    few = shapes[: min(_WEIGHED, len(next(encoder.chunks(len(shapes)))))]
+    few = shapes[: min(_WEIGHED, encoder.shapes_at_once())]
 
     def seconds(batch: Any) -> float:
         started, spent = time.perf_counter(), time.process_time()

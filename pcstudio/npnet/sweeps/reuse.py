@@ -5,15 +5,20 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from pcstudio.npnet.encoding.encoder import GEOMETRY
 from pcstudio.npnet.encoding.levels import Skeleton
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
-from pcstudio.npnet.sweeps.settings import GEOMETRY
 from pcstudio.progress import progress
 from pcstudio.shapes.examples import Examples
 
 # Shapes in a block: on a CPU few, so that an estimate costs little and a cancellation is soon noticed.
 _BLOCK = {"cpu": 20, "cuda": 1024}
-_KEPT_BYTES = 1 << 30  # of skeletons on the host; on a GPU, an eighth of its memory
+_KEPT_BYTES = 1 << 30
+
+
+def room_on(device: torch.device) -> int:
+    """How many bytes of shared work a sweep may keep."""
+    return torch.cuda.get_device_properties(device).total_memory // 8 if device.type == "cuda" else _KEPT_BYTES
 
 
 class Descriptors:
@@ -25,8 +30,7 @@ class Descriptors:
 
     def __init__(self, device: torch.device) -> None:
         self.block = _BLOCK[device.type]
-        on_gpu = device.type == "cuda"
-        self._budget = torch.cuda.get_device_properties(device).total_memory // 8 if on_gpu else _KEPT_BYTES
+        self._budget = room_on(device)
         self._builder: ShapeEncoder | None = None
         self._skeletons: dict[tuple[str, int], list[Skeleton]] = {}
         self._room = self._budget
@@ -56,7 +60,7 @@ class Descriptors:
             return
         kept = []
         for skeleton in self._builder.skeletons(examples.points(examples.order[start : start + self.block])):
-            self._room -= sum(part.nbytes for part in (*skeleton.near, *skeleton.points, *skeleton.grid))
+            self._room -= skeleton.nbytes
             kept = [*kept, skeleton] if self._room >= 0 else []
             yield skeleton
         self._skeletons[examples.name, start] = kept

@@ -10,16 +10,17 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import clone
 
-from pcstudio import checks, npnet
-from pcstudio.npnet.heads.bank import HEADS
+from pcstudio import checks
+from pcstudio.npnet.classifier import ShapeClassifier
+from pcstudio.npnet.encoding.encoder import GEOMETRY
+from pcstudio.npnet.segmenter import PartSegmenter
 
 Task = Literal["shapes", "parts"]
 Grid = Mapping[str, Any]
 
 COLUMNS = ("preset", "code", "dim", "k", "stages", "points", "sigma0", "fixed_sigma", "fixed_blend", "head", "gamma")
-GEOMETRY = ("points", "k", "normalize", "rotation")  # all that sampling and neighbours depend on
 MOST_SETTINGS = 100_000
-_ESTIMATORS = {"shapes": ("ShapeEncoder", "ShapeClassifier"), "parts": ("PointEncoder", "PartSegmenter")}
+_ESTIMATORS: dict[str, Any] = {"shapes": ShapeClassifier, "parts": PartSegmenter}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,30 +35,30 @@ class Setting:
     def of(cls, task: Task, values: Mapping[str, Any], device: Any = None) -> "Setting":
         """From a preset's name and any options of the task's encoder and estimator."""
         checks.one_of("task", task, _ESTIMATORS)
-        encoder_kind, model_kind = (getattr(npnet, name) for name in _ESTIMATORS[task])
+        encoder_kind, model_kind = _ESTIMATORS[task].ENCODER, _ESTIMATORS[task]
         values = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
         preset = values.pop("preset", "npnet")
         for_encoder = {name: values.pop(name) for name in _options(encoder_kind()) if name in values}
         if unknown := sorted(values.keys() - _options(model_kind()).keys()):
             known = ", ".join(["preset", *_options(encoder_kind()), *_options(model_kind())])
             raise ValueError(f"cannot vary {', '.join(unknown)}; the options are {known}")
-        if values.get("gamma") is not None:
-            checks.number("gamma", values["gamma"], 1e-6, 1e12)
         if "gamma" in values:
             values.setdefault("head", "bank")
         if values.get("head") != "bank":
             values.pop("gamma", None)  # only the bank has one
         model = model_kind(encoder_kind.preset(preset, **for_encoder, device=device), **values)
-        checks.one_of("head", model.head, HEADS)
+        model.check()
         model.encoder.check()
         return cls(task, preset, model)
 
     @property
     def encoder(self) -> Any:
+        """The estimator's own."""
         return self.model.encoder
 
     @cached_property
     def encoding(self) -> dict[str, Any]:
+        """The encoder's options."""
         return _options(self.encoder)
 
     @cached_property
@@ -67,6 +68,7 @@ class Setting:
 
     @property
     def key(self) -> tuple[Any, ...]:
+        """Equal for settings that score the same."""
         return tuple(self.options.items())
 
     def columns(self, also: Iterable[str] = ()) -> dict[str, Any]:
@@ -79,6 +81,7 @@ class Setting:
         return {"task": self.task} | {name: values[name] for name in (*COLUMNS, *also)}
 
     def estimator(self, **changes: Any) -> Any:
+        """An unfitted copy of the estimator, on its encoder's device."""
         return clone(self.model).set_params(device=self.encoder.device, **changes)
 
     @cached_property
