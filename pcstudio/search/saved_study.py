@@ -49,7 +49,8 @@ class SavedStudy:
     @property
     def repeats(self) -> pd.DataFrame:
         """The runs with further seeds, each under the index that its candidate has in `results`."""
-        return self._indexed(sorted((trial for trial in self._trials() if trial.run), key=lambda trial: trial.run))
+        repeats = sorted((trial for trial in self._trials() if trial.run), key=lambda trial: trial.run)
+        return self._indexed(repeats).sort_index(kind="stable")
 
     @property
     def best(self) -> pd.Series:
@@ -79,7 +80,7 @@ class SavedStudy:
 
     def _indexed(self, trials: list[Trial]) -> pd.DataFrame:
         rows = {trial.genes: row for row, trial in enumerate(self._firsts())}
-        trials = sorted((trial for trial in trials if trial.genes in rows), key=lambda trial: rows[trial.genes])
+        trials = [trial for trial in trials if trial.genes in rows]
         return self._table(trials).set_axis([rows[trial.genes] for trial in trials])
 
     def _table(self, trials: list[Trial]) -> pd.DataFrame:
