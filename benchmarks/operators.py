@@ -1,6 +1,6 @@
 """The public operators beside their fastest peers on the CPU, as a markdown table.
 
-    python benchmarks/operators.py [OPERATOR ...] [--threads N] [--most POINTS] [--forms FORM ...]
+    python benchmarks/operators.py [OPERATOR ...] [--threads N] [--most POINTS] [--samples N] [--forms FORM ...]
 
 Each cell gives our time and how many times faster that is than the best peer, which it names. Every time is the
 best of a few runs and includes building any tree or grid. One thread is timed by the process's CPU time.
@@ -24,7 +24,6 @@ BATCHES = [(1, 1000), (32, 1000), (1, 10_000), (8, 10_000), (1, 100_000), (1, 1_
 FORMS = ["uniform", "surface", "lidar"]
 K = 16
 MOST_QUERIES = 100_000
-MOST_SAMPLES = 10_000
 MOST_PAIRS = 2e7  # beyond this an exhaustive peer has long lost
 SECONDS_OF_RUNS = 0.1
 
@@ -55,9 +54,8 @@ def cloud(form: str, size: int, seed: int = 0) -> np.ndarray:
 
 def usual_radius(points: np.ndarray) -> float:
     """Within which half of the points have K neighbours."""
-    distinct = np.unique(points[:, 0] + 1j * points[:, 1], return_index=True)[1] if len(points) < 2e5 else slice(None)
-    distances = pcs.ops.knn(points[:: len(points) // 100], points[distinct], K).distances
-    return distances[:, -1].median().item() or 1e-3
+    distinct = points[np.unique(points @ [1, math.e, math.pi], return_index=True)[1]]
+    return pcs.ops.knn(points[:: len(points) // 100], distinct, K).distances[:, -1].median().item()
 
 
 def each(work: Callable[[np.ndarray], object], batch: np.ndarray) -> Callable[[], object]:
@@ -68,9 +66,9 @@ def each(work: Callable[[np.ndarray], object], batch: np.ndarray) -> Callable[[]
     return lambda: list(pool.map(work, batch))
 
 
-def farthest_points(batch: np.ndarray) -> Calls:
+def farthest_points(batch: np.ndarray, most: int) -> Calls:
     size = batch.shape[1]
-    count = min(size // 4, MOST_SAMPLES)
+    count = min(size // 4, most)
     yield "ours", lambda: pcs.ops.farthest_points(batch, count)
     if size * count <= MOST_PAIRS:
         yield "fpsample", each(lambda points: fpsample.fps_sampling(points, count, 0), batch)
@@ -135,15 +133,19 @@ def compare(calls: Calls) -> str:
 
 
 def main() -> None:
-    operators = {work.__name__: work for work in (farthest_points, knn, radius_neighbors, grid_subsample)}
+    operators: dict[str, Callable[[np.ndarray], Calls]] = {
+        "farthest_points": lambda batch: farthest_points(batch, options.samples),
+        **{work.__name__: work for work in (knn, radius_neighbors, grid_subsample)},
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("operators", nargs="*", default=list(operators))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--most", type=int, default=10**6, help="leave out larger clouds")
     parser.add_argument("--forms", nargs="+", default=FORMS, choices=[*FORMS, "plane", "duplicates", "outliers"])
+    parser.add_argument("--samples", type=int, default=10_000, help="the most farthest points to take")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    print(f"{hardware()}; {options.threads} threads. Samples: a quarter of the points, at most {MOST_SAMPLES:,}.")
+    print(f"{hardware()}; {options.threads} threads. Samples: a quarter of the points, at most {options.samples:,}.")
     print(f"Queries: the points, at most {MOST_QUERIES:,}. k = limit = {K}; radius and cell hold about as many.\n")
     print("| Operator | Points |", " | ".join(options.forms), "|\n|---|---|" + "---|" * len(options.forms))
     for name in options.operators:

@@ -11,11 +11,15 @@ from pcstudio.kernels.simd import inlined
 
 
 def sort_into_cells(points: Tensor, cell: float, lengths: Tensor) -> list[Tensor] | None:
-    """The fields of `grid.Cells`, or None where the points' box has too many cells to leave room for the row."""
+    """The fields of `grid.Cells`, or None where cells are so many that their numbers leave no room for the row."""
     rows, sizes = points.contiguous().numpy(), lengths.numpy()
     keys, row_bits = np.empty(len(rows), np.int64), len(rows).bit_length()
-    if not _number(rows, rows.dtype.type(cell), sizes, row_bits, keys):
-        return None
+    side = rows.dtype.type(cell)
+    if not _number(rows, side, sizes, row_bits, keys):
+        # A far outlier leaves most of the box empty, so count only each axis's occupied cells.
+        ranks = np.stack([np.unique(np.floor(axis / side), return_inverse=True)[1] for axis in rows.T], 1)
+        if not _number(ranks.astype(np.float64), 1.0, sizes, row_bits, keys):
+            return None
     keys.sort()
     order, starts, inverse, counts = keys, np.empty(len(keys) + 1, np.int64), np.empty_like(keys), np.empty_like(sizes)
     cells = _group(order, sizes, row_bits, starts, inverse, counts)

@@ -6,7 +6,7 @@ All leaves come first. Splitting by count keeps the depth the same whatever the 
 
 import math
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -75,7 +75,7 @@ def _select(keys: np.ndarray, start: int, middle: int, stop: int) -> None:
             key = keys[place]
             keys[place], keys[left] = keys[left], key
             left += np.uint64(key <= pivot)
-        cut = np.int64(left)
+        cut: Any = np.int64(left)
         start, stop = (cut, stop) if cut <= middle else (start, cut)
 
 

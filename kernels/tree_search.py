@@ -116,7 +116,8 @@ def _walk(
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
         for slot in range(len(best)):
             best[slot] = unfound
-        node, depth, found, worst = np.int64(roots[clouds[query]]), -1, 0, unfound
+        node: Any = np.int64(roots[clouds[query]])
+        depth, found, worst = -1, 0, unfound
         while node >= 0:
             if children[np.uint64(node)] >= 0:
                 depth += 1

@@ -102,7 +102,8 @@ def farthest_points(points: ArrayLike, count: int, *, lengths: ArrayLike | None 
             raise ValueError(f"cannot sample {count} points from cloud {index}, which has {size}")
 
     def sample(members: list[int]) -> Tensor:
-        return clouds.numbered(unchecked.farthest_points(*recentred(clouds.batch(members)), count).long(), members)
+        (batch,) = recentred(clouds.batch(members))
+        return clouds.numbered(unchecked.farthest_points(batch, count).long(), members)
 
     groups = alike(clouds.sizes)
     if len(groups) == 1:

@@ -68,6 +68,11 @@ def test_a_large_cloud_of_one_point_is_handled_without_comparing_every_pair():
     assert ops.farthest_points(points, len(points)).equal(torch.arange(len(points)))
 
 
+def test_points_too_scattered_to_pack_with_their_rows_still_get_their_cells():
+    points = random_points(50_000).astype(np.float64) * 1e6
+    assert ops.grid_subsample(points, 1).inverse.argsort().tolist() == np.lexsort(np.floor(points).T[::-1]).tolist()
+
+
 @ON_CUDA
 @pytest.mark.parametrize("seed", range(6))
 def test_a_gpu_search_in_growing_balls(device, seed, monkeypatch):

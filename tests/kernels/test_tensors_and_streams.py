@@ -9,7 +9,6 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import pcstudio as pcs
 from pcstudio import ops
 from pcstudio.kernels import cuda
 from pcstudio.npnet import position_code
@@ -147,6 +146,6 @@ def test_cuda_memory_that_runs_out_is_usable_again():
 
 
 @needs_gpu
-def test_cuda_and_host_input_cannot_be_mixed():
+def test_cuda_and_cpu_input_cannot_be_mixed():
     with pytest.raises(ValueError, match="one device"):
-        pcs.ops.knn(POINTS, POINTS.cuda(), 3)
+        ops.knn(POINTS, POINTS.cuda(), 3)
