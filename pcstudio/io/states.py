@@ -42,7 +42,7 @@ def _array(name: str, value: Any, types: Container[str] | None, *shape: int | No
     """The shape of a finite array that is not empty. None allows any size, or any type of number or text."""
     if not isinstance(value, np.ndarray):
         raise ValueError(f"{name} must be an array, got {value!r:.80}")
-    if not (value.dtype.kind in "fiubU" if types is None else str(value.dtype) in types):
+    if not (value.dtype.kind in "fiubUSmM" if types is None else str(value.dtype) in types):
         raise ValueError(f"{name} cannot be of type {value.dtype}")
     fits = value.ndim == len(shape) and all(size in (None, own) for own, size in zip(value.shape, shape, strict=True))
     if not fits or not value.size:

@@ -65,6 +65,8 @@ def damage(source, target, rng):
 
 
 def answers(model):
+    if hasattr(model, "space"):
+        return [model.predict(model.space.sample(2, 0))]
     if not hasattr(model, "predict"):
         return [model.transform(SHAPES[:1])]
     given = SCENE if "Scene" in type(model).__name__ else SHAPES[:1]
