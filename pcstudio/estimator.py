@@ -24,7 +24,7 @@ class Estimator(BaseEstimator):
         if not type(self).__module__.startswith("pcstudio."):
             raise ValueError(f"cannot save a {type(self).__name__}: saved files hold no code, so no subclass of yours")
         options = self.get_params(deep=False)
-        del options["device"]
+        options.pop("device", None)
         for name, value in options.items():
             if callable(value):
                 raise ValueError(f"cannot save a model whose {name} is a function: saved files hold no code")

@@ -4,8 +4,10 @@ from typing import Any
 
 from pcstudio import npnet, pids
 from pcstudio.devices import Device
-from pcstudio.io import container
+from pcstudio.io import container, states
 from pcstudio.paths import PathLike
+from pcstudio.search import PREDICTORS, saved_spaces
+from pcstudio.search.neural_predictors import NeuralPredictor
 
 KINDS: dict[str, Any] = {
     "npnet.ShapeEncoder": npnet.ShapeEncoder,
@@ -15,6 +17,7 @@ KINDS: dict[str, Any] = {
     "npnet.ShapeClassifier": npnet.ShapeClassifier,
     "pids.SceneSegmenter": pids.SceneSegmenter,
     "pids.ShapeClassifier": pids.ShapeClassifier,
+    **{f"search.{kind.__name__}": kind for kind in PREDICTORS.values() if issubclass(kind, NeuralPredictor)},
 }
 
 
@@ -22,6 +25,9 @@ def load(path: PathLike, *, device: Device = None) -> Any:
     """The estimator that `model.save(path)` wrote, on `device`; by default the GPU if there is one."""
 
     def rebuild(record: dict[str, Any]) -> Any:
+        if record["kind"] == saved_spaces.KIND:
+            return saved_spaces.space_from(record["state"])
+        states.check_state(record["kind"], record["state"])
         options = {
             name: rebuild(value) if isinstance(value, dict) else value for name, value in record["options"].items()
         }
@@ -30,7 +36,5 @@ def load(path: PathLike, *, device: Device = None) -> Any:
     record = container.load(path)
     if str(record.get("kind")) not in KINDS:
         raise ValueError(f"{path} holds a {record.get('kind')!r}, which this pcstudio does not know; upgrade pcstudio")
-    try:
+    with container.restoring(path):
         return rebuild(record).set_params(device=device)
-    except (KeyError, TypeError, IndexError, AttributeError, ValueError) as error:
-        raise ValueError(f"{path} is a damaged pcstudio model: {error!r}") from error

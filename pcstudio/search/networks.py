@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pcstudio.ops import unchecked
 from pcstudio.search.fields import Field, Numeric
 from pcstudio.search.space import Space
 
-MOST_TOKENS = 256  # the products, and so the weights, grow with its square
+_MOST_WEIGHTS = 1 << 25  # in one layer; Dense-Sparse's first grows with the square of the embedded fields
 _MOST_BINS = 16
 _MOST_GRAM_ROWS = 512  # with more embeddings than this, multiplying a batch's own is less work
 _LEAST_VARIANCE = 0.25
@@ -26,7 +27,9 @@ class Linear(nn.Module):
         self.weight, self.bias = nn.Parameter(_xavier(outputs, inputs, random)), nn.Parameter(torch.zeros(outputs))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return functional.linear(rows, self.weight, self.bias)
+        if self.training:
+            return functional.linear(rows, self.weight, self.bias)
+        return unchecked.dense(rows, self.weight, self.bias, False)
 
     @torch.no_grad()
     def rescale(self, slope: float, offset: float) -> None:
@@ -128,8 +131,6 @@ class DenseSparse(Network):
 
     def __init__(self, space: Space, width: int, random: np.random.Generator) -> None:
         tokens = [name for name, field in space.fields.items() if field.categorical] or space.names
-        if len(tokens) > MOST_TOKENS:
-            raise ValueError(f"Dense-Sparse embeds at most {MOST_TOKENS} fields, and this space has {len(tokens)}")
         groups: dict[str, list[str]] = {}
         for name, field in space.fields.items():
             if isinstance(field, Numeric):
@@ -166,7 +167,7 @@ class DenseSparse(Network):
             return (stack @ stack.mT).flatten(1).index_select(1, first * rows.shape[1] + second)
         rows = rows.T.contiguous()
         places = (rows * len(table)).index_select(0, first) + rows.index_select(0, second)
-        return (table @ table.T).flatten().index_select(0, places.flatten()).view(places.shape).T
+        return (table @ table.T).flatten().index_select(0, places.flatten()).view(places.shape).T.contiguous()
 
 
 def _layers(widths: list[int], random: np.random.Generator, *, leak: float = 0) -> nn.Sequential:
@@ -177,6 +178,8 @@ def _layers(widths: list[int], random: np.random.Generator, *, leak: float = 0) 
 
 
 def _xavier(rows: int, columns: int, random: np.random.Generator) -> Tensor:
+    if rows * columns > _MOST_WEIGHTS:
+        raise ValueError(f"a layer of {rows:,} × {columns:,} weights is too large; use fewer fields or a lower width")
     bound = math.sqrt(6 / (rows + columns))
     return torch.from_numpy(random.uniform(-bound, bound, (rows, columns)).astype(np.float32))
 

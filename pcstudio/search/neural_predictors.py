@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from pcstudio import checks, devices
 from pcstudio.devices import Device
+from pcstudio.io.states import check_like
 from pcstudio.progress import progress
 from pcstudio.search import networks, saved_spaces
 from pcstudio.search.predictor import Predictor, line_through, standardized
@@ -128,22 +130,26 @@ class NeuralPredictor(Predictor):
 
     def _record(self) -> dict[str, Any]:
         record = super()._record()
-        record["options"]["space"] = {"kind": "search.Space", "options": {}, "state": saved_spaces.state_of(self.space)}
+        record["options"]["space"] = {"kind": saved_spaces.KIND, "state": saved_spaces.state_of(self.space)}
         return record
 
     def _state(self) -> dict[str, Any]:
         self._require_fitted("scale_")
-        weights = dict(self.network_.state_dict())
+        weights, expected = dict(self.network_.state_dict()), self._untrained().state_dict()
+        if [weight.shape for weight in weights.values()] != [weight.shape for weight in expected.values()]:
+            raise ValueError("this predictor's space or width has changed since it was fitted; fit it again")
         return {"weights": weights, "targets": self.targets_._asdict(), "mean": self.mean_, "scale": self.scale_}
 
     def _restore(self, state: dict[str, Any], rebuild: Callable[[dict[str, Any]], Any]) -> Self:
         network = self._untrained().eval().requires_grad_(False)
-        weights = {name: torch.from_numpy(values) for name, values in state["weights"].items()}
-        if {name: w.shape for name, w in weights.items()} != {n: w.shape for n, w in network.state_dict().items()}:
-            raise ValueError("its weights do not fit its space")
-        network.load_state_dict(weights)
-        self.network_, self.targets_ = network, Scale(**state["targets"])
-        self.mean_, self.scale_ = float(state["mean"]), float(state["scale"])
+        check_like(state["weights"], dict(network.state_dict()), "weights")
+        network.load_state_dict({name: torch.from_numpy(values) for name, values in state["weights"].items()})
+        knots = np.array(Scale(**state["targets"]), float)
+        if knots.ndim != 2 or not (knots.size and np.isfinite(knots).all() and (np.diff(knots) > 0).all()):
+            raise ValueError("its targets do not rise with its scores")
+        self.network_, self.targets_ = network, Scale(*knots)
+        self.mean_ = checks.number("mean", state["mean"], -math.inf)
+        self.scale_ = checks.number("scale", state["scale"], 0)
         return self
 
 

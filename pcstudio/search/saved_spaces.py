@@ -6,6 +6,8 @@ from pcstudio.search.fields import Categorical, Numeric
 from pcstudio.search.pids_space import PidsSpace, Workload
 from pcstudio.search.space import Space, TableSpace
 
+KIND = "search.Space"
+
 
 def state_of(space: Space) -> dict[str, Any]:
     """The fields are kept for every kind of space, so that weights are never read against other values."""

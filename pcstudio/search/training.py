@@ -2,14 +2,16 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from pcstudio.search.networks import Embeddings, Linear, Network
 
@@ -62,20 +64,20 @@ _PAPER = Recipe(
 # A short run is the main guard against learning a proxy's noise.
 _FAST = Recipe(
     optimizer="adamw",
-    rate=7e-4,
-    embedding_rate=3e-3,
+    rate=1e-3,
+    embedding_rate=2e-3,
     warm_up=0.1,
     decay=3,
     average=0.95,
-    least_epochs=20,
-    least_steps=160,
+    least_epochs=16,
+    least_steps=128,
     normal_scores=True,
     rank_weight=2,
     rank_margin=0.1,
 )
 COURSES = {
     "fast": Course(
-        replace(_FAST, rate=2e-3, embedding_rate=2e-3, decay=0.1, least_epochs=1, least_steps=384, rank_weight=0),
+        replace(_FAST, rate=2e-3, decay=0.1, least_epochs=1, least_steps=384, rank_weight=0),
         8192,
         _FAST,
     ),
@@ -115,25 +117,23 @@ def train(
     """After each epoch, yields the moving average of the weights, which the next epoch changes in place."""
     average = copy.deepcopy(network).eval().requires_grad_(False)
     weights, averages = list(network.train().requires_grad_().parameters()), list(average.parameters())
-    optimizer = _optimizer(network, recipe)
+    groups = _groups(network, recipe)
     wanted = torch.tensor(targets, dtype=torch.float32, device=genes.device)
     step, batches = 0, _batches(len(genes))
     for _ in range(epochs):
         # Batches of even size: batch norm cannot take a last one of a single row.
         for rows in torch.from_numpy(random.permutation(len(genes))).to(genes.device).tensor_split(batches):
             share = (step + 0.5) / (epochs * batches)
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak"] * _schedule(share, recipe.warm_up)
             with torch.enable_grad():
                 predicted, batch = network(genes[rows], random), wanted[rows]
                 loss = torch.nn.functional.mse_loss(predicted, batch)
                 if recipe.rank_weight and share >= recipe.rank_from and step % recipe.rank_every == 0:
                     loss = loss + recipe.rank_weight * rank_loss(predicted, batch, recipe.rank_margin)
-                for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
-                    weight.grad = gradient.contiguous()
-            optimizer.step()
+                gradients = dict(zip(weights, torch.autograd.grad(loss, weights), strict=True))
             step += 1
             with torch.no_grad():
+                for group in groups:
+                    group.step(gradients, _schedule(share, recipe.warm_up))
                 # The first steps get an even mean, so that a short run keeps nothing of its random start.
                 torch._foreach_lerp_(averages, weights, max(1 - recipe.average, 1 / step))
         if not loss.isfinite():
@@ -149,18 +149,31 @@ def rank_loss(predicted: Tensor, wanted: Tensor, margin: float) -> Tensor:
     return ((margin - order * (predicted[:, None] - predicted)).relu() * order.abs()).mean()
 
 
-def _optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+class _Group:
+    """Weights that share a rate and a decay. torch's optimiser classes would spend seconds importing its compiler."""
+
+    def __init__(self, weights: list[Any], optimizer: str, rate: float, decay: float) -> None:
+        self.weights, self.optimizer, self.rate, self.decay = weights, optimizer, rate, decay
+        self.momenta: list[Any] = [torch.zeros_like(weight) for weight in weights]
+        self.squares = [torch.zeros_like(weight) for weight in weights]
+        self.steps = [weight.new_zeros(()) for weight in weights]
+
+    def step(self, gradients: Mapping[Any, Tensor], share_of_rate: float) -> None:
+        own = [gradients[weight].contiguous() for weight in self.weights]
+        shared: Any = {"lr": self.rate * share_of_rate, "weight_decay": self.decay, "fused": True, "maximize": False}
+        if self.optimizer == "sgd":
+            sgd(self.weights, own, self.momenta, momentum=0.9, dampening=0, nesterov=False, **shared)
+        else:
+            state = self.momenta, self.squares, list[Tensor](), self.steps
+            adamw(self.weights, own, *state, beta1=0.9, beta2=0.99, eps=1e-8, amsgrad=False, **shared)
+
+
+def _groups(network: Network, recipe: Recipe) -> list[_Group]:
     linear = [layer.weight for layer in network.modules() if isinstance(layer, Linear)]
     tables = [layer.table for layer in network.modules() if isinstance(layer, Embeddings)]
     rest = [weight for weight in network.parameters() if all(weight is not other for other in linear + tables)]
-    groups = [
-        {"params": linear, "peak": recipe.rate, "weight_decay": recipe.decay},
-        {"params": tables, "peak": recipe.embedding_rate, "weight_decay": 0.0},
-        {"params": rest, "peak": recipe.rate, "weight_decay": 0.0},
-    ]
-    if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, fused=True)
-    return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    settings = (linear, recipe.rate, recipe.decay), (tables, recipe.embedding_rate, 0), (rest, recipe.rate, 0)
+    return [_Group(weights, recipe.optimizer, rate, decay) for weights, rate, decay in settings if weights]
 
 
 def _batches(rows: int) -> int:

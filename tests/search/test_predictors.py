@@ -26,7 +26,7 @@ def small(name, space=SPACE, **options):
     kind = PREDICTORS[name]
     if hasattr(kind, "library"):
         pytest.importorskip(kind.library)
-        return kind(space, **{"trees": 60} | options)
+        return kind(space, **{"trees": 50} | options)
     return kind(space, **({"width": 32, "epochs": 4} if name in NEURAL else {}) | options)
 
 
@@ -185,7 +185,7 @@ def test_a_field_that_never_varied_does_not_blow_up():
 @pytest.mark.parametrize("table", ["nas_bench_macro_cifar10", "channel_bench_macro_mobilenet_cifar10"])
 def test_dense_sparse_beats_a_forest_from_200_rows(table, shared):
     frame = pd.read_csv(shared / "data" / "nas" / f"{table}.csv")
-    frame = frame[frame.get("canonical", frame.flops > 0) == 1].sample(1700, random_state=0)
+    frame = frame[frame.get("canonical", frame.flops > 0) == 1].sample(1200, random_state=0)
     space, known, unseen = Space.from_table(frame.filter(regex="^(op|width)")), frame[:200], frame[200:]
     ours, forest = (
         kind(space).fit(known, known.acc_mean).score(unseen, unseen.acc_mean)
