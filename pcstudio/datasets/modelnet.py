@@ -55,7 +55,7 @@ def has_text(classes: int, folder: Path) -> bool:
 
 
 def load_text(classes: int, folder: Path, *, points: int = 1024) -> Split:
-    listed = {}
+    listed: dict[str, bool] = {}
     for split in ("train", "test"):
         with blaming(path := folder / f"modelnet{classes}_{split}.txt", "a list of shapes"):
             listed |= {f"{shape}.txt": split == "test" for shape in path.read_text("utf-8-sig").split()}

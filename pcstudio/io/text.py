@@ -38,8 +38,9 @@ def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
         layout = find_layout(_first_lines(stream), named=columns is not None)
         _settle_decimal_mark(stream, layout)
         frame, body = _parse(stream, layout, _types(layout, columns or layout.names))
-        stream.buffer.seek(max(path.stat().st_size - TAIL_BYTES, 0))
-        check_last_number(stream.buffer.read())
+    with path.open("rb") as tail:
+        tail.seek(max(path.stat().st_size - TAIL_BYTES, 0))
+        check_last_number(tail.read())
     if body.promised is not None:
         check_count(body.promised, len(frame) + len(body.damaged), "points")
     cloud = assemble(_named(frame, layout, path, columns))
