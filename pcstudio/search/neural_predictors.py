@@ -41,7 +41,7 @@ class NeuralPredictor(Predictor):
         width: of the hidden layers; the others and the embeddings scale with it.
     """
 
-    _network: ClassVar[Callable[[Space, int, np.random.Generator], networks.Network]]
+    _network: ClassVar[type[networks.Dense | networks.Sparse | networks.DenseSparse]]
     _recipe_changes: ClassVar[dict[str, Any]] = {"rank_from": 0, "rank_every": 1}
 
     def __init__(
@@ -65,9 +65,9 @@ class NeuralPredictor(Predictor):
         for network, targets in self._epochs(genes, scores):
             learnt = {"network_": copy.deepcopy(network), "targets_": targets, "mean_": mean, "scale_": scale}
             fitted = copy.copy(self)
-            vars(fitted).update(learnt)
+            fitted.__dict__.update(learnt)
             yield fitted
-        vars(self).update(learnt)
+        self.__dict__.update(learnt)
 
     def _fit(self, genes: np.ndarray, scores: np.ndarray) -> None:
         *_, (self.network_, self.targets_) = self._epochs(genes, scores)
@@ -123,7 +123,7 @@ class NeuralPredictor(Predictor):
         return average
 
     def _untrained(self) -> networks.Network:
-        return type(self)._network(self.space, checks.whole("width", self.width, 4, _MOST_WIDTH), self._random(0))
+        return self._network(self.space, checks.whole("width", self.width, 4, _MOST_WIDTH), self._random(0))
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._seed(), purpose])

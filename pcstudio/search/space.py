@@ -7,7 +7,7 @@ an (n, fields) array of each value's place in its field.
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pcstudio.search.pids_space import PidsSpace
 
 Config = dict[str, Any]
-Candidates = pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Candidates: TypeAlias = pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Seed = int | np.random.Generator | None
 
 MOST_DRAWS = 10_000_000

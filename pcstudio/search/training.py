@@ -116,7 +116,7 @@ def train(
 ) -> Iterator[Network]:
     """After each epoch, yields the moving average of the weights, which the next epoch changes in place."""
     average = copy.deepcopy(network).eval().requires_grad_(False)
-    weights, averages = list(network.train().requires_grad_().parameters()), list(average.parameters())
+    weights, averages = list[Tensor](network.train().requires_grad_().parameters()), list[Tensor](average.parameters())
     groups = _groups(network, recipe)
     wanted = torch.tensor(targets, dtype=torch.float32, device=genes.device)
     step, batches = 0, _batches(len(genes))
