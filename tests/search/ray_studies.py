@@ -1,0 +1,85 @@
+"""Run by test_study_workers.py in a process of its own, since Ray takes over signals and the environment."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import ray
+from ray.cluster_utils import Cluster
+
+from pcstudio.progress import reporting_to
+from pcstudio.search import RayWorkers, Space, Study
+from pcstudio.search.ray_workers import on_loopback
+
+SPACE = Space({"x": range(8), "y": range(8)})
+HERE = Path.cwd()
+
+
+def product(config, seed):
+    return config["x"] * config["y"]
+
+
+def stalling(config, seed):
+    """Each worker stops in its third call, until the harm is done."""
+    with (HERE / f"calls-{os.getpid()}").open("a") as calls:
+        print(seed, file=calls)
+    while len((HERE / f"calls-{os.getpid()}").read_text().split()) > 2 and not (HERE / "harmed").exists():
+        (HERE / f"stalled-{os.getpid()}-{ray.get_runtime_context().get_node_id()}").touch()
+        time.sleep(0.1)
+    return product(config, seed)
+
+
+def harm(task, done, total):
+    stalled = [path.name.split("-")[1:] for path in HERE.glob("stalled-*")]
+    if len(stalled) == 3 and not (HERE / "harmed").exists():
+        assert len({node for _, node in stalled}) == 2
+        os.kill(next(int(pid) for pid, node in stalled if node == cluster.head_node.node_id), signal.SIGKILL)
+        cluster.remove_node(second, allow_graceful=False)
+        (HERE / "harmed").touch()
+
+
+def check_privacy(task, done, total):
+    if done == total:
+        for child in psutil.Process().children(recursive=True):
+            assert not any(word.endswith("dashboard.py") for word in child.cmdline())
+            assert {link.laddr.ip for link in child.net_connections()} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def patiently(start, **options):
+    """Ray gives a node a fixed time to start, which a very busy machine can miss."""
+    for _ in range(2):
+        try:
+            return start(**options)
+        except Exception as error:
+            if "timed out during startup" not in str(error):
+                raise
+    return start(**options)
+
+
+with reporting_to(check_privacy):
+    patiently(Study(SPACE, product, "private", strategy="random", workers=RayWorkers(1)).run, budget=24)
+assert not ray.is_initialized()
+
+
+def two_nodes():
+    cluster = Cluster()
+    try:
+        # To Ray a GPU is only a number, so none need exist.
+        cluster.add_node(num_cpus=2, num_gpus=1, include_dashboard=False, no_monitor=True)
+        return cluster, cluster.add_node(num_cpus=1, num_gpus=1)
+    except BaseException:
+        cluster.shutdown()
+        raise
+
+
+with on_loopback():
+    cluster, second = patiently(two_nodes)
+    try:
+        workers = RayWorkers(3, gpus=0.5, address=cluster.address)
+        with reporting_to(harm):
+            Study(SPACE, stalling, "cluster", strategy="random", workers=workers).run(24)
+        assert sum(len(path.read_text().split()) for path in HERE.glob("calls-*")) == 24 + 2
+    finally:
+        cluster.shutdown()
