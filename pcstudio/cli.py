@@ -15,6 +15,11 @@ _DATA = (
     "a folder with one subfolder for each class; a labelled scene, or a folder of them; an .npz data set; "
     "or a name such as modelnet40, semantickitti or streets"
 )
+_TASKS = {
+    "shapes": "each file's class, which is its subfolder",
+    "parts": "the label on each point of single objects",
+    "scenes": "the label on each point of scans or rooms",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,6 +60,7 @@ def parser() -> argparse.ArgumentParser:
         ("fit", "make a model from labelled shapes or scenes", _fit),
         ("predict", "label files with a model", _predict),
         ("evaluate", "score a model on data that it was not fitted on", _evaluate),
+        ("search", "find a PIDS architecture by many short trainings; the same command resumes", _search),
         ("reproduce", "rerun a table of a paper, and print both sets of figures", _reproduce),
         ("doctor", "show the backend and versions, and check each kernel", _doctor),
     ):
@@ -79,6 +85,13 @@ def _numbers(text: str) -> list[int]:
         return [int(word) for word in text.replace(",", " ").split()]
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected label numbers, as in 0,1, got {text!r}") from None
+
+
+def _radii(text: str) -> list[float]:
+    try:
+        return sorted({float(word) for word in text.replace(",", " ").split() or [""]})
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers, as in 2,2.5,3, got {text!r}") from None
 
 
 def _assignment(text: str) -> dict[str, Any]:
@@ -117,6 +130,29 @@ def _data(add: Any, default_up: str) -> None:
     _benchmarks(add)
 
 
+def _tasks(command: argparse.ArgumentParser, *tasks: str) -> None:
+    add = command.add_argument_group("what to learn (default: by the data)").add_mutually_exclusive_group().add_argument
+    for task in tasks:
+        add(f"--{task}", action="store_const", const=task, dest="task", help=_TASKS[task])
+
+
+def _training_data(add: Any) -> None:
+    add("--test-size", type=float, metavar="SHARE", help="hold out this share of a folder that has no test split")
+    _data(add, "z")
+
+
+def _inputs(add: Any) -> None:
+    setting = partial(add, action=_Setting)
+    setting("--cell", type=float, metavar="SIZE", help="the finest grid (default: from the data)")
+    setting(
+        "--features", type=_features, metavar="NAMES", help="what is read besides xyz, as in height,colors; or none"
+    )
+
+
+def _any_setting(add: Any, whose: str) -> None:
+    add("--set", action=_Setting, type=_assignment, metavar="NAME=VALUE", help=f"any option of {whose}; repeatable")
+
+
 def _doctor(command: argparse.ArgumentParser) -> None:
     _device(command.add_argument)
 
@@ -135,35 +171,22 @@ def _fit(command: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=_path, required=True, metavar="MODEL", help="the file to save the model in")
     add("--method", choices=("npnet", "pids"), default="npnet", help="npnet (default) trains nothing; pids, a network")
     add("--preset", help="an encoder such as point-nn, or a recipe of the PIDS paper such as semantickitti")
-    add(
-        "--set", action=_Setting, type=_assignment, metavar="NAME=VALUE", help="any option of the estimator; repeatable"
-    )
+    _any_setting(add, "the estimator")
     add("--seed", type=int, default=0, help="for --test-size and the model (default: %(default)s)")
     _device(add)
 
-    add = command.add_argument_group("what to learn (default: by the data)").add_mutually_exclusive_group().add_argument
-    for task, meaning in (
-        ("shapes", "each file's class, which is its subfolder"),
-        ("parts", "the label on each point of single objects"),
-        ("scenes", "the label on each point of scans or rooms"),
-    ):
-        add(f"--{task}", action="store_const", const=task, dest="task", help=meaning)
+    _tasks(command, "shapes", "parts", "scenes")
 
     add = command.add_argument_group("data").add_argument
-    add("--test-size", type=float, metavar="SHARE", help="hold out this share of a folder that has no test split")
     add("--all", action="store_true", dest="everything", help="fit on the test split too")
-    _data(add, "z")
+    _training_data(add)
 
     setting = partial(command.add_argument_group("npnet on shapes").add_argument, action=_Setting)
     setting("--head", choices=("kernel", "bank"), help="default: kernel")
     setting("--rotation", choices=("yaw", "any"), help="for shapes turned about the up axis, or in any pose")
     setting("--keep-size", nargs=0, help="tell shapes apart by their real size too")
 
-    setting = partial(command.add_argument_group("scenes, and pids on shapes").add_argument, action=_Setting)
-    setting("--cell", type=float, metavar="SIZE", help="the finest grid (default: from the data)")
-    setting(
-        "--features", type=_features, metavar="NAMES", help="what is read besides xyz, as in height,colors; or none"
-    )
+    _inputs(command.add_argument_group("scenes, and pids on shapes").add_argument)
 
     add = command.add_argument_group("pids").add_argument
     setting = partial(add, action=_Setting)
@@ -197,11 +220,49 @@ def _evaluate(command: argparse.ArgumentParser) -> None:
     _device(add)
 
 
+def _search(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("data", nargs="?", default="streets", help=f"{_DATA} (default: streets)")
+    add("--study", type=_path, default="pcstudio-study", metavar="FOLDER", help="for results (default: %(default)s)")
+    add("--budget", type=int, default=60, metavar="N", help="how many candidates to train in all (default: 60)")
+    add("--repeats", type=int, metavar="N", help="train this many again, to measure how much of a score is noise")
+    add("--show", action="store_true", help="only print the study's results so far")
+    add("-o", "--output", type=_path, metavar="CSV", help="also write every candidate here")
+    add("--seed", type=int, default=0, help="for the candidates and the splits (default: %(default)s)")
+
+    _tasks(command, "shapes", "scenes")
+
+    add = command.add_argument_group("candidates").add_argument
+    spaces = ("compact", "segmentation", "classification")
+    add("--space", choices=spaces, help="the last two are the paper's (default: compact; for shapes, classification)")
+    add("--radii", type=_radii, metavar="CELLS", help="also choose each level's neighbour radius, as in 2,2.5,3")
+    strategies = ("iterative", "one-shot", "random")
+    add("--strategy", choices=strategies, default="iterative", help="one-shot is the paper's (default: %(default)s)")
+    add("--max-gmacs", type=float, metavar="G", help="train none that needs more, on the space's standard input")
+    add("--max-ms", type=float, metavar="MS", help="train none whose network is slower, on your first scene or shape")
+
+    add = command.add_argument_group("the proxy: each candidate's short training").add_argument
+    add("--preset", choices=("paper",), help="for semantickitti: the paper's space, split and 4,500 steps")
+    add("--steps", action=_Setting, type=int, metavar="N", help="how many batches to train on (default: 250)")
+    add("--metric", action=_Setting, choices=("loss", "score"), help="score is mIoU or accuracy (default: loss)")
+    _inputs(add)
+    _any_setting(add, "the proxy or the estimator")
+
+    add = command.add_argument_group("data; a test split is never read").add_argument
+    add("--validation-size", type=float, metavar="SHARE", help="of the training data, to score on (default: 0.25)")
+    _training_data(add)
+
+    add = command.add_argument_group("where to train").add_argument
+    add("--workers", type=int, default=0, metavar="N", help="processes that train at once (default: only this one)")
+    add("--ray", metavar="ADDRESS", help="put them on Ray: a cluster's address, auto, or local for a private one")
+    _device(add)
+
+
 def _reproduce(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("table", nargs="?", help="such as npnet-1 or pids-4; leave it out to list them")
     add("-o", "--output", type=_path, metavar="CSV", help="also write the figures here")
-    add("--steps", type=int, metavar="N", help="train each network for this many steps (default: the paper's recipe)")
+    add("--steps", type=int, metavar="N", help="steps for each network (default: the paper's; for pids-8, 1,000)")
     add("--checkpoint", type=_path, metavar="FOLDER", help="where runs are kept and resumed from (default: the cache)")
     _votes(add)
     _benchmarks(add)

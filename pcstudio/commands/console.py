@@ -23,6 +23,10 @@ _FLAGS: dict[str, Any] = {
     r"^(steps|cell|width|architecture)(?= must)": r"--\1",
     r"\btest_area\b": "--test-area",
     r"\brandom_state(?= must)": "--seed",
+    r"\bworkers=(?= )": "--workers",
+    r"^RayWorkers\b": "--ray",
+    r"\btrain for longer\b": "raise --steps",
+    r"; call run first$": "; raise --budget",
 }
 
 
@@ -75,7 +79,7 @@ def log_training(model: Any) -> None:
 def reason(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, ValueError | TypeError | OSError):
+    if isinstance(error, ValueError | TypeError | OSError | ImportError):
         return str(error)
     return f"{type(error).__name__}: {error} (--traceback shows where)"
 

@@ -1,4 +1,4 @@
-"""The DATA argument of `fit` and `evaluate`, as sets of shapes or of scenes."""
+"""The DATA argument of `fit`, `evaluate` and `search`, as sets of shapes or of scenes."""
 
 from dataclasses import replace
 from functools import partial
@@ -46,6 +46,20 @@ def load_data(source: str, task: Task | None, usual: dict[str, Any], **options: 
             'For text without a header, say where the label is, as in --columns "x y z label".'
         )
     return train, test
+
+
+def flags(options: dict[str, Any]) -> list[str]:
+    """The arguments that give another command these options."""
+    words = []
+    for name, value in options.items():
+        if value is not None and not isinstance(value, bool):  # a download has been made by now
+            words += [f"--{name.replace('_', '-')}", typed(value)]
+    return words
+
+
+def typed(value: Any) -> str:
+    """An option's value as a user types it."""
+    return ",".join(map(str, value)) or "none" if isinstance(value, list) else str(value)
 
 
 def joined(first: Any, second: Any) -> Any:

@@ -11,7 +11,7 @@ from pcstudio import devices
 from pcstudio.cloud import Cloud
 from pcstudio.commands import methods, saved
 from pcstudio.commands.console import counted, leads, log_training, printable
-from pcstudio.commands.data import Task, joined, load_data
+from pcstudio.commands.data import Task, flags, joined, load_data
 from pcstudio.commands.outputs import check_output, is_model
 from pcstudio.datasets import SceneSet, ShapeSet
 from pcstudio.datasets.files import some
@@ -57,9 +57,8 @@ def run(
         saved.save(output, model, notes._replace(up=loading["up"], unlabelled=loading["unlabelled"]))
     print(f"Saved {printable(output)}.")
     if len(test):
-        command = ["pcstudio", "evaluate", str(output), data]
-        for name in ("root", "columns", "test_area"):
-            command += [f"--{name.replace('_', '-')}", str(loading[name])] if loading[name] else []
+        not_in_the_model = {name: loading[name] for name in ("root", "columns", "test_area")}
+        command = ["pcstudio", "evaluate", str(output), data, *flags(not_in_the_model)]
         print(f"Left out {counted(len(test), f'test {thing}')}. To score them: {printable(shlex.join(command))}")
 
 

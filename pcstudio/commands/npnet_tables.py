@@ -1,20 +1,18 @@
 """NPNet's Tables I to VI. The paper's own figures are in npnet_paper.json."""
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib.resources import files
 from typing import Any, Literal
 
 import torch
 
 from pcstudio import datasets, metrics, npnet
-from pcstudio.commands.report import POINTS, Report, Table
+from pcstudio.commands.report import POINTS, Report, paper_figures
 from pcstudio.npnet import count_flops
 from pcstudio.npnet.sweeps.cost import cost
 
-_PAPER = json.loads((files(__package__) / "npnet_paper.json").read_text("utf-8"))
+_PAPER = paper_figures("npnet")
 _HEADS: tuple[Literal["bank", "kernel"], ...] = ("bank", "kernel")
 _WAYS, _SHOTS = [5, 10], [10, 20]
 _FOLDS, _QUERIES, _SEEDED_EPISODES = 10, 20, 100
@@ -48,8 +46,8 @@ def _gflops(encoder: Any) -> float:
     return sum(count_flops(encoder).values()) / 1e9
 
 
-def classification(number: str, report: Report) -> None:
-    for data, published in report.quote(_PAPER[number]).items():
+def classification(report: Report) -> None:
+    for data, published in report.quote(_PAPER[report.number]).items():
         if not (copy := report.benchmark(data)):
             continue
         for method, figure in published.items():
@@ -64,7 +62,7 @@ def classification(number: str, report: Report) -> None:
             report.rows.append(row | {"GFLOPs": _gflops(encoder), "comparable": copy.whole})
     report.differences = [
         f"{_TWO_HEADS} ± is half of a 95% interval.",
-        *([_OWN_STATISTICS, _LEAK] if number == "3" else [_OWN_STATISTICS]),
+        *([_OWN_STATISTICS, _LEAK] if report.number == "3" else [_OWN_STATISTICS]),
         _GAMMA,
         "Every test shape counts. The authors drop the last partial batch.",
         _PLACING,
@@ -161,13 +159,3 @@ def efficiency(report: Report) -> None:
         "MB is the most that the encoder's tensors hold at once for a shape, times the batch size.",
         _FLOPS,
     ]
-
-
-TABLES = {
-    1: Table("ModelNet40, accuracy (%)", partial(classification, "1")),
-    2: Table("ModelNet-R, accuracy (%)", partial(classification, "2")),
-    3: Table("ScanObjectNN, accuracy (%)", partial(classification, "3")),
-    4: Table("few-shot ModelNet40, accuracy (%)", few_shot),
-    5: Table("ShapeNetPart, mIoU (%)", parts),
-    6: Table("operations, memory and time", efficiency),
-}

@@ -1,11 +1,9 @@
 """PIDS's Tables 2 and 4 to 7. The paper's own figures are in pids_paper.json."""
 
-import json
 import sys
 import zlib
 from contextlib import suppress
 from functools import partial
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -15,14 +13,13 @@ from pcstudio import datasets, metrics, pids
 from pcstudio.commands.console import counted, log_training, printable
 from pcstudio.commands.data import joined
 from pcstudio.commands.pids_costs import RUNS, Workload
-from pcstudio.commands.report import Report, Table
+from pcstudio.commands.report import Report, paper_figures
 from pcstudio.datasets import SceneSet
-from pcstudio.paths import cache_folder
 from pcstudio.progress import progress
 from pcstudio.scenes.clouds import Scenes
 from pcstudio.scenes.inputs import Inputs
 
-_PAPER = json.loads((files(__package__) / "pids_paper.json").read_text("utf-8"))
+_PAPER = paper_figures("pids")
 _MODELS = {
     "KPConv": ("kpconv", 1.0),
     "PIDS (first-order)": ("handcrafted-1", 1.0),
@@ -61,8 +58,7 @@ def _recipe(data: str, method: str, report: Report) -> pids.SceneSegmenter:
 
 def _trained(data: str, method: str, scenes: SceneSet, report: Report) -> pids.SceneSegmenter:
     """The checkpoint is named after the run, so tables that need the same network train it once."""
-    model, folder = _recipe(data, method, report), report.checkpoint or cache_folder("checkpoints")
-    folder.mkdir(parents=True, exist_ok=True)
+    model, folder = _recipe(data, method, report), report.checkpoints()
     which = zlib.crc32(scenes.ids.tobytes())
     path = folder / f"{data}-{model.architecture}-x{model.width:g}-{model.steps}-steps-{which:08x}.pcs"
     start = "resuming from" if path.exists() else "with checkpoints in"
@@ -110,8 +106,8 @@ def _timing(report: Report) -> str:
     )
 
 
-def semantickitti(number: str, report: Report) -> None:
-    published = report.quote(_PAPER[number])
+def semantickitti(report: Report) -> None:
+    published = report.quote(_PAPER[report.number])
     if not (copy := report.benchmark("semantickitti")):
         return
     comparable = _full_length("semantickitti", report) and copy.whole
@@ -128,7 +124,7 @@ def semantickitti(number: str, report: Report) -> None:
             _add(report, method, f"{part} (ms)", paper[part], milliseconds)
     report.data.append(f"Costs are for scan {copy.test.ids[0]}: {work}")
     report.differences = [_RECIPE, _INPUTS, _voting(report), _KITTI_SCORES, f"{_PARAMETERS} {_MACS}", _KPCONV]
-    report.differences += [_NAS_SIZE, _timing(report)] if number == "4" else []
+    report.differences += [_NAS_SIZE, _timing(report)] if report.number == "4" else []
 
 
 def latency(report: Report) -> None:
@@ -191,12 +187,3 @@ def area_5(report: Report) -> None:
     for name, figure in paper.items():
         _add(report, method, f"{name} (%)", figure, ours.get(name), comparable)
     report.differences = [_RECIPE, _INPUTS, _voting(report)]
-
-
-TABLES = {
-    2: Table("SemanticKITTI, hand-crafted networks and KPConv", partial(semantickitti, "2"), trains=True),
-    4: Table("SemanticKITTI, mIoU, size and latency", partial(semantickitti, "4"), trains=True),
-    5: Table("where the NAS network's time goes", latency),
-    6: Table("S3DIS, six-fold cross-validation", six_fold, trains=True),
-    7: Table("S3DIS Area 5, IoU of each class", area_5, trains=True),
-}

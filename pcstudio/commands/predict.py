@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from pcstudio import npnet
 from pcstudio.cloud import Cloud
@@ -88,17 +89,23 @@ def _part_labeller(model: Any, category: str | None) -> Work:
 
     def label(clouds: list[Cloud]) -> list[dict[str, np.ndarray]]:
         chances = model.predict_proba(clouds, None if category is None else [known[category]] * len(clouds))
-        return [_fields(model.classes_, rows) for rows in chances]
+        return [_fields(model.classes_[rows.argmax(1)], rows.max(1)) for rows in chances]
 
     return label
 
 
 def _label_scenes(fitted: saved.Saved, clouds: list[Cloud]) -> list[dict[str, np.ndarray]]:
-    return [_fields(classes_of(fitted).ids, fitted.model.predict_proba(cloud)) for cloud in clouds]
+    def likeliest(scores: torch.Tensor) -> torch.Tensor:
+        """Reduced tile by tile, so that no point needs a probability for every class."""
+        chance, place = fitted.model._probabilities(scores).max(1)
+        return torch.stack([place.float(), chance], 1)
+
+    answers = (fitted.model._per_point(cloud, "the cloud", likeliest, None).T for cloud in clouds)
+    return [_fields(classes_of(fitted).ids[places.astype(np.int32)], chances) for places, chances in answers]
 
 
-def _fields(classes: np.ndarray, chances: np.ndarray) -> dict[str, np.ndarray]:
-    return {"prediction": classes[chances.argmax(1)], "confidence": chances.max(1)}
+def _fields(labels: np.ndarray, chances: np.ndarray) -> dict[str, np.ndarray]:
+    return {"prediction": labels, "confidence": chances}
 
 
 def _segment(work: Work, targets: dict[Path, Path], reader: Reader) -> None:

@@ -21,11 +21,11 @@ ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))
 
 
-@pytest.mark.parametrize("arguments", [["--help"], [], ["fit", "--help"], ["lab", "--copy-only"]], ids=str)
+@pytest.mark.parametrize("arguments", [[], ["search", "--help"], ["reproduce"], ["lab", "--copy-only"]], ids=str)
 def test_nothing_heavy_is_imported_until_it_is_needed(arguments, tmp_path):
     call = [sys.executable, "-X", "importtime", "-m", "pcstudio", *arguments]
     done = subprocess.run(call, capture_output=True, text=True, check=True, cwd=tmp_path)
-    assert "pcstudio" in done.stdout
+    assert re.search("pcstudio|pids-8", done.stdout)
     assert not re.findall(r"\| +(numpy|torch|pandas|numba|sklearn|jupyterlab)$", done.stderr, re.MULTILINE)
 
 
@@ -33,7 +33,7 @@ def test_every_command_in_the_docs_parses():
     text = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("command-line.md", "reproduce.md"))
     lines = re.findall(r"^pcstudio (.*)$", text, re.MULTILINE)
     used = {cli.parser().parse_args(shlex.split(line, comments=True)).command for line in lines}
-    assert used == {"lab", "fit", "predict", "evaluate", "doctor", "reproduce"}
+    assert used == {"lab", "fit", "predict", "evaluate", "search", "doctor", "reproduce"}
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,21 @@ def test_every_command_in_the_docs_parses():
         (["reproduce", "npnet-1", "--steps", "5"], "takes no --steps"),
         (["reproduce", "pids-2", "--steps", "0"], "--steps must be"),
         (["reproduce", "pids-7", "--root", "."], "no copy of s3dis"),
+        (["reproduce", "pids-8", "--votes", "2"], "takes no --votes"),
+        (["search", "--show"], "holds no study"),
+        (["search", "--budget", "0"], "--budget must be"),
+        (["search", "--repeats", "2"], "--repeats must be"),
+        (["search", "--steps", "0"], "--steps must be"),
+        (["search", "--set", "speed=2"], "no option 'speed'"),
+        (["search", "--set", "optimizer=lion"], "optimizer must be"),
+        (["search", "--radii", "wide"], "as in 2,2.5,3"),
+        (["search", "--max-gmacs", "0.001"], "half are under"),
+        (["search", "--preset", "paper"], "is for semantickitti"),
+        (["search", "--space", "classification"], "holds scenes"),
+        (["search", "--space", "compact", "--shapes"], "is for scenes"),
+        (["search", "--validation-size", "0.5"], "has its own split"),
+        (["search", "--study", "streets"], "a folder of its own"),
+        (["search", "-o", "results.txt"], "needs a .csv file"),
         (["predict", "absent.pcs", "a.ply"], "absent.pcs: No such file"),
         (["predict", __file__, "a.ply"], "not a saved pcstudio model"),
         (["reproduce", "npnet-7"], "npnet-6"),

@@ -107,10 +107,11 @@ def test_each_area_is_scored_by_a_network_that_never_saw_it(command):
     assert rows.paper[["chair (%)", "table (%)"]].tolist() == [90.7, 82.5]
 
 
-@pytest.mark.parametrize("number", "24567")
+@pytest.mark.parametrize("number", "2345678")
 def test_every_row_is_the_papers(shared, number):
     text = (shared / "papers" / "pids.txt").read_text("utf-8").split(f"\nTable {number}:")[1].split("\n\n")[1]
     text = re.sub(r"\d+ \((\d+) \+ (\d+)\)", r"\1\t\2", text)  # a total, as network + preprocessing
+    text = text.replace("$\\pm$", "\t")
     cells = [[cell.rstrip("*\u2217+") for cell in line.split("\t")[1:]] for line in text.splitlines()]
     printed = [row for line in cells if (row := [float(cell) for cell in line if re.fullmatch(r"[\d.]+", cell)])]
     table = json.loads((files("pcstudio.commands") / "pids_paper.json").read_text("utf-8"))[number]
