@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from pcstudio.widgets.fewshot import FewShotLab
     from pcstudio.widgets.interaction import InteractionExplorer
     from pcstudio.widgets.parts import PartExplorer
+    from pcstudio.widgets.predictor_lab import PredictorLab
     from pcstudio.widgets.scene_lab import SceneLab
+    from pcstudio.widgets.search_lab import SearchLab
     from pcstudio.widgets.studio import Studio, Text
     from pcstudio.widgets.viewer import Viewer, show
 
@@ -25,7 +27,9 @@ __all__ = [
     "InteractionExplorer",
     "MethodComparison",
     "PartExplorer",
+    "PredictorLab",
     "SceneLab",
+    "SearchLab",
     "Studio",
     "Text",
     "Viewer",
@@ -42,7 +46,9 @@ _HOMES = {
     "InteractionExplorer": "interaction",
     "MethodComparison": "comparison",
     "PartExplorer": "parts",
+    "PredictorLab": "predictor_lab",
     "SceneLab": "scene_lab",
+    "SearchLab": "search_lab",
     "Studio": "studio",
     "Text": "studio",
     "Viewer": "viewer",

@@ -1,0 +1,82 @@
+// Buttons for each field of a candidate, tinted by what the predictor expects of them.
+
+const [MOST_BUTTONS, MOST_LETTERS] = [8, 48];
+
+function add(parent, tag, className = "", text = "") {
+  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
+}
+
+function render({ model, el }) {
+  el.classList.add("pcs-editor", "tex2jax_ignore", "mathjax_ignore");
+  let [controls, bars] = [[], []];
+
+  function addField(parent, field) {
+    const [name, values] = model.get("_form").fields[field];
+    const choose = (place) => model.send({ field, place });
+    if (values.length > MOST_BUTTONS || values.join("").length > MOST_LETTERS) {
+      const menu = Object.assign(add(parent, "select"), { ariaLabel: name, onchange: () => choose(menu.selectedIndex) });
+      for (const value of values) add(menu, "option", "", value);
+      controls[field] = menu;
+      return;
+    }
+    controls[field] = Object.assign(add(parent, "div", "pcs-choices"), { role: "group", ariaLabel: name });
+    values.forEach((value, place) => {
+      add(controls[field], "button", "", value).onclick = () => choose(place);
+    });
+  }
+
+  function build() {
+    const { fields = [], rows = [] } = model.get("_form");
+    el.replaceChildren();
+    [controls, bars] = [[], []];
+    if (rows.length) {
+      const [grid, stages] = [add(el, "div", "pcs-stages"), rows[0][1]];
+      grid.style.setProperty("--pcs-stages", stages.length);
+      add(grid, "span", "", "GMACs");
+      bars = stages.map(() => add(grid, "div", "pcs-stage-cost"));
+      add(grid, "span", "", "stage");
+      stages.forEach((_, stage) => add(grid, "b", "", stage + 1));
+      for (const [kind, row] of rows) {
+        add(grid, "span", "", kind);
+        for (const field of row) addField(grid, field);
+      }
+    }
+    const rest = add(el, "div", "pcs-fields");
+    fields.forEach(([name], field) => {
+      if (controls[field]) return;
+      const box = add(rest, "div");
+      add(box, "span", "", name);
+      addField(box, field);
+    });
+    show();
+  }
+
+  function show() {
+    const { places, changes, costs, sign } = model.get("_shown");
+    if (!places || !controls.length) return;
+    const largest = Math.max(1e-30, ...changes.flat().map(Math.abs));
+    controls.forEach((control, field) => {
+      if (control.tagName === "SELECT") {
+        control.selectedIndex = places[field];
+        return;
+      }
+      [...control.children].forEach((button, place) => {
+        const [chosen, change] = [place === places[field], changes[field]?.[place] ?? 0];
+        const hue = sign * change > 0 ? "47, 134, 197" : "213, 94, 0";
+        button.ariaPressed = chosen;
+        button.style.setProperty("--pcs-tint", `rgba(${hue}, ${chosen ? 0 : (0.6 * Math.abs(change)) / largest})`);
+        button.title = chosen || !change ? "" : `predicted score ${change > 0 ? "+" : ""}${change.toPrecision(2)}`;
+      });
+    });
+    bars.forEach((bar, stage) => {
+      bar.textContent = costs[stage].toPrecision(2);
+      bar.style.setProperty("--pcs-share", costs[stage] / Math.max(...costs));
+    });
+  }
+
+  model.on("change:_form", build);
+  model.on("change:_shown", show);
+  build();
+}
+
+export default { render };
