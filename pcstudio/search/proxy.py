@@ -24,7 +24,7 @@ COMPACT: dict[str, Any] = {
 }
 _COMPACT_BALLS = {"balls": 6, "batch_points": 1700, "balance": 1.0, "field_dropout": 0.0, "field_noise": 0.0}
 _COMPACT_SHAPES = {"points": 512, "batch_size": 8}
-_STREETS = {"cell": 0.15, "features": ("height",)}
+_STREETS = {"cell": 0.15, "features": ("height",), "steps": 100, "learning_rate": 0.012, "balls": 12, "batches": 30}
 _TRAINING_STREETS, _VALIDATION_STREETS = 24, 8
 _PAPER_SEQUENCES = (("00", "01", "02"), ("06",))
 
@@ -43,6 +43,8 @@ class Proxy:
         train, validation: data sets, labelled Clouds, or pairs (data, labels). Keep the test set out of both.
         metric: "loss" scores minus the cross-entropy on `batches` validation batches, which is the least noisy.
             "score" is the mIoU or the accuracy on all the validation data.
+        starts: how many trainings, from different weights, a score is the mean of. By default two for the loss,
+            and one for "score".
         plain_kernels: leave out each layer's random turn of its kernel points, a source of noise.
         head: a narrower head than the space's, to save time.
         **options: of `pids.SceneSegmenter` or `pids.ShapeClassifier`, such as `steps`, `cell` and `features`.
@@ -56,6 +58,7 @@ class Proxy:
         *,
         metric: str = "loss",
         batches: int = 60,
+        starts: int | None = None,
         plain_kernels: bool = True,
         head: int | None = None,
         cache_gb: float = 2.0,
@@ -70,6 +73,7 @@ class Proxy:
             raise ValueError(f"each candidate sets its own {' and '.join(sorted(given))}")
         self.space, self._device, self._data = space, device, (_labelled(train), _labelled(validation))
         self._metric, self._batches, self._plain = metric, checks.whole("batches", batches), plain_kernels
+        self._starts = 1 + (metric == "loss") if starts is None else checks.whole("starts", starts)
         self._bytes, self._name = 1e9 * checks.number("cache_gb", cache_gb, 0), uuid.uuid4().hex
         widest = space.largest()
         widest = replace(widest, head=head or widest.head)
@@ -98,8 +102,10 @@ class Proxy:
         return cls(space or PidsSpace(), *parts, **recipe | options)
 
     def __call__(self, config: Mapping[str, Any], seed: int) -> float:
-        model, trials = self.fit(config, seed), self._trials()
-        return -trials.loss(model, self._batches) if self._metric == "loss" else trials.score(model)
+        trials = self._trials()
+        models = (self.fit(config, seed * self._starts + start) for start in range(self._starts))
+        scores = [-trials.loss(one, self._batches) if self._metric == "loss" else trials.score(one) for one in models]
+        return float(np.mean(scores))
 
     def fit(self, config: Mapping[str, Any], seed: int = 0) -> Any:
         """The candidate as this proxy trains it: a fitted estimator, which predicts, scores and saves."""
@@ -108,7 +114,7 @@ class Proxy:
 
     def describe(self) -> dict[str, Any]:
         """All that a score depends on besides the config and the seed. A study resumes only if it is unchanged."""
-        own = {"metric": self._metric, "batches": self._batches, "plain_kernels": self._plain}
+        own = {"metric": self._metric, "batches": self._batches, "starts": self._starts, "plain_kernels": self._plain}
         return own | self._trials().describe()
 
     def _trials(self) -> Trials:
