@@ -32,7 +32,7 @@ class Trials:
         self._model, self._device, self._room = copy.copy(model), device, most_bytes
         self._validation = validation
         self._course = self._model._course(*train, None, device, None)
-        vars(self._model).update(self._course.learnt)
+        self._model.__dict__.update(self._course.learnt)
         self._unseen = self._model._course(*validation, None, device, self._model)
         self._kept: dict[tuple[bool, int], Batch] = {}
 

@@ -12,7 +12,7 @@ from pcstudio.pids import presets
 from pcstudio.pids.trials import Labelled, Trials
 from pcstudio.search.pids_space import PidsSpace
 
-COMPACT: dict[str, Any] = {
+_COMPACT: dict[str, Any] = {
     "steps": 250,
     "optimizer": "adamw",
     "learning_rate": 0.02,
@@ -22,9 +22,22 @@ COMPACT: dict[str, Any] = {
     "norm_momentum": 0.05,
     "loss": "entropy",
 }
-_COMPACT_BALLS = {"balls": 6, "batch_points": 1700, "balance": 1.0, "field_dropout": 0.0, "field_noise": 0.0}
-_COMPACT_SHAPES = {"points": 512, "batch_size": 8}
-_STREETS = {"cell": 0.15, "features": ("height",), "steps": 100, "learning_rate": 0.012, "balls": 12, "batches": 30}
+_COMPACT_BALLS: dict[str, Any] = {
+    "balls": 6,
+    "batch_points": 1700,
+    "balance": 1.0,
+    "field_dropout": 0.0,
+    "field_noise": 0.0,
+}
+_COMPACT_SHAPES: dict[str, Any] = {"points": 512, "batch_size": 8}
+_STREETS: dict[str, Any] = {
+    "cell": 0.15,
+    "features": ("height",),
+    "steps": 100,
+    "learning_rate": 0.012,
+    "balls": 12,
+    "batches": 30,
+}
 _TRAINING_STREETS, _VALIDATION_STREETS = 24, 8
 _PAPER_SEQUENCES = (("00", "01", "02"), ("06",))
 
@@ -78,9 +91,9 @@ class Proxy:
         widest = space.largest()
         widest = replace(widest, head=head or widest.head)
         self._model: Any = (
-            pids.ShapeClassifier(widest, **COMPACT | _COMPACT_SHAPES | options)
+            pids.ShapeClassifier(widest, **_COMPACT | _COMPACT_SHAPES | options)
             if widest.classifies
-            else pids.SceneSegmenter(widest, **COMPACT | _COMPACT_BALLS | options)
+            else pids.SceneSegmenter(widest, **_COMPACT | _COMPACT_BALLS | options)
         )
 
     @classmethod

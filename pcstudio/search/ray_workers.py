@@ -66,9 +66,10 @@ class RayPool:
             import ray
             import ray.cloudpickle
         except ImportError:
-            raise ImportError('RayWorkers needs Ray. Install it with: pip install "pcstudio[ray]"') from None
+            raise ImportError('RayWorkers needs Ray. Install it with: pip install ".[ray]"') from None
         ray.cloudpickle.register_pickle_by_value(attempt)
-        self._ray, self.size = ray, options.count
+        self._ray: Any = ray
+        self.size = options.count
         self._requests: dict[int, tuple[Config, int]] = {}
         self._idle: list[Any] = []
         self._busy: dict[Any, tuple[Any, int | None]] = {}  # by reference: the actor, and its worker once it is up
@@ -77,7 +78,7 @@ class RayPool:
         with ExitStack() as stack:
             private = not ray.is_initialized() and self._connect(options, stack)
             gpus = self._gpus_each(options, private)
-            self._class = ray.remote(attempt.Evaluator).options(num_cpus=options.cpus, num_gpus=gpus)
+            self._class = self._ray.remote(attempt.Evaluator).options(num_cpus=options.cpus, num_gpus=gpus)
             self._function = ray.put(function)
             self._cleanup = stack.pop_all()
 

@@ -62,7 +62,7 @@ class InProcess:
         self._evaluate, self._note, self._heartbeat = evaluate, folder / ".study.jsonl.running", heartbeat
 
     def start(self, worker: int, config: Config, seed: int) -> None:
-        self._request = [config, seed]
+        self._request = config, seed
 
     def collect(self) -> list[tuple[int, Outcome]]:
         line = json.dumps(self._request)
