@@ -35,7 +35,9 @@ def harm(task, done, total):
     stalled = [path.name.split("-")[1:] for path in HERE.glob("stalled-*")]
     if len(stalled) == 3 and not (HERE / "harmed").exists():
         assert len({node for _, node in stalled}) == 2
-        os.kill(next(int(pid) for pid, node in stalled if node == cluster.head_node.node_id), signal.SIGKILL)
+        # One worker on each node; the second node's would outlive its node for a moment.
+        for pid in {node: int(pid) for pid, node in stalled}.values():
+            os.kill(pid, signal.SIGKILL)
         cluster.remove_node(second, allow_graceful=False)
         (HERE / "harmed").touch()
 
