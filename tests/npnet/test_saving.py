@@ -13,7 +13,7 @@ import pytest
 
 import pcstudio as pcs
 from pcstudio.io.container import FORMAT_VERSION
-from pcstudio.models import KINDS
+from pcstudio.models import KINDS, estimator_class
 from pcstudio.npnet import PartSegmenter, PointEncoder, ShapeClassifier, ShapeEncoder
 
 FIXTURES = Path(__file__).parent / "saved"
@@ -83,7 +83,7 @@ def test_files_of_every_released_format_give_the_answers_they_gave(path):
 
 def test_every_estimator_has_a_fixture():
     kinds = {type(pcs.load(path)) for path in FIXTURES.parents[1].glob(f"*/saved/v{FORMAT_VERSION}/*.pcs")}
-    assert kinds == set(KINDS.values())
+    assert kinds == set(map(estimator_class, KINDS))
 
 
 def test_a_loaded_classifier_keeps_learning(saved):
