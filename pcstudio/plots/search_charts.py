@@ -23,7 +23,7 @@ _SWITCHES = {
     (False, True): ("pretraining only", PALETTE[4]),
     (False, False): ("both off", PALETTE[9]),
 }
-_MOST_DOTS, _MOST_BARS, _MOST_TERMS, _MOST_MARKED, _LONGEST_NAME = 1000, 10, 40, 6, 22
+_MOST_DOTS, _MOST_BARS, _MOST_TERMS, _MOST_MARKED, _LONGEST_NAME = 1000, 10, 40, 6, 16
 
 
 def agreement_chart(rows: "pd.DataFrame", cost_name: str) -> Figure:
@@ -61,7 +61,7 @@ def curve_chart(
         (name, color), bold = _SWITCHES[switches], switches == chosen
         trace = _line(sorted(curve.items()), name, color=color, width=2.5 if bold else 1.2)
         traces.append(trace | {"mode": "lines+markers", "marker": {"color": color, "size": 7 if bold else 4}})
-    lowest = min([0, *(value for trace in traces for value in trace["y"])])
+    lowest: Any = min([0, *(value for trace in traces for value in trace["y"])])
     x = _axis("rows fitted on", type="log", range=np.log10([left, right]).tolist(), tickvals=list(samples))
     return _figure("τ against sample count", traces, x, _axis("τ on held-out rows", range=[lowest - 0.03, 1.03]))
 
@@ -87,19 +87,20 @@ def cross_term_chart(terms: "pd.DataFrame") -> Figure:
     trace |= {"colorscale": [[at / (len(DIVERGING) - 1), color] for at, color in enumerate(DIVERGING)]}
     trace |= {"text": [[f"{row} × {column}" for column in names] for row in names]}
     trace |= {"hovertemplate": "%{text}: %{z}<extra></extra>", "colorbar": {"thickness": 8, "outlinewidth": 0}}
-    ticks = list(range(0, len(names), 1 if len(names) < 14 else 3))
+    ticks = list(range(len(names)) if len(names) < 14 else range(2, len(names), 3))
     axis = {"tickvals": ticks, "ticktext": [names[at] for at in ticks], "showgrid": False, "showline": False}
-    return _figure("Cross terms", [trace], axis | {"tickangle": -45}, axis | {"autorange": "reversed"}, legend=False)
+    y = axis | {"range": [len(names) - 0.5, -0.5]}
+    return _figure("Cross terms", [trace], axis | {"tickangle": -45}, y, legend=False)
 
 
 def effect_chart(effects: "pd.DataFrame") -> Figure:
     top = effects.iloc[:_MOST_BARS]
     rows = list(range(len(top)))
-    words = [f"{_short(name)} = {_short(best)}" for name, best in top["best"].items()]
+    words = [_short(f"{name} = {best}", 24) for name, best in top["best"].items()]
     trace = {"type": "bar", "orientation": "h", "x": top["gain"].to_numpy(), "y": rows, "marker": {"color": BLUE}}
-    y = {"tickvals": rows, "ticktext": words, "autorange": "reversed", "showgrid": False}
+    y = {"tickvals": rows, "ticktext": words, "range": [len(top) - 0.5, -0.5], "showgrid": False}
     x = _axis("gain over the worst value")
-    return _figure("Choices that matter most", [trace | {"hoverinfo": "x"}], x, y, legend=False)
+    return _figure("Top choices", [trace | {"hoverinfo": "x"}], x, y, legend=False)
 
 
 def front_chart(
@@ -120,10 +121,15 @@ def front_chart(
     """
     front = _line([] if generation is None else generation.front, "Pareto front", color=BLUE, shape="hv")
     traces = [front | {"mode": "lines+markers", "marker": {"color": BLUE, "size": 5}, "zorder": 1}]
-    traces.append(_dots(_thinned(table), "table (measured)", color=GREY, size=4, opacity=0.6))
+    traces.append(_dots(_thinned(table), "table (measured)", color=GREY, size=5, opacity=0.7))
     for beta, points in earlier.items():
         traces.append(_line(points[1:], "", color="rgba(128,134,142,0.55)", width=1, shape="hv"))
-        words = {"mode": "markers+text", "text": [f"β = {beta:g}"], "textposition": "top center"}
+        words = {
+            "mode": "markers+text",
+            "text": [f"β = {beta:g}"],
+            "textposition": "top left",
+            "textfont": {"size": 11},
+        }
         traces.append(_dots(points[:1], "", color=GREY, size=8, symbol="diamond") | words)
     marks = [_dots(design, "in the editor", color=INK, size=17, symbol="circle-open")]
     if generation is not None:
@@ -136,8 +142,9 @@ def front_chart(
     if generation is not None:
         traces.append(_line(generation.as_fit, "as fit as the winner", color=ACCENT, width=1, dash="dot"))
         traces[-1]["hoverinfo"] = "skip"
-    wide = np.nanmax(costs) > 20 * np.nanmin(costs)
-    x = _axis(unit, type="log" if wide else "linear", range=_padded(np.log10(costs) if wide else costs))
+    ends = _padded(np.log10(costs))
+    ticks = np.unique([float(f"{tick:.2g}") for tick in np.logspace(ends[0], ends[1], 9)[1:-1]]).tolist()
+    x = _axis(unit, type="log", range=ends, tickvals=ticks, ticktext=[f"{tick:g}" for tick in ticks])
     return _figure("Score against cost", traces, x, _axis("score", range=_padded(scores, 0.09)))
 
 
@@ -186,6 +193,6 @@ def _padded(values: Any, share: float = 0.05) -> list[float]:
     return [low - margin, high + margin]
 
 
-def _short(text: object) -> str:
+def _short(text: object, most: int = _LONGEST_NAME) -> str:
     words = str(text)
-    return plotly_text(words if len(words) <= _LONGEST_NAME else words[: _LONGEST_NAME - 1] + "…")
+    return plotly_text(words if len(words) <= most else words[: most - 1] + "…")

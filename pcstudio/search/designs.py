@@ -1,4 +1,4 @@
-"""One candidate under the glass: its price, what a change would bring, and how it was bred and trained."""
+"""What the search lab shows: a candidate's cost and alternatives, an evolution as it goes, and a real training."""
 
 import copy
 from collections.abc import Iterator
@@ -129,13 +129,18 @@ def generations(evidence: Evidence, predictor: Predictor, beta: float, rounds: i
 
 
 def measure(evaluate: Any, config: Config, seed: int) -> tuple[float, Any]:
-    """A candidate's score and, from a `Proxy`, the model that earned it."""
-    model = None
+    """A candidate's score and, from a `Proxy`, the first of the models that earned it."""
+    models: list[Any] = []
+    if isinstance(evaluate, Proxy):
+        fit, evaluate = evaluate.fit, copy.copy(evaluate)
+
+        def fit_and_keep(*arguments: Any) -> Any:
+            models.append(fit(*arguments))
+            return models[-1]
+
+        vars(evaluate)["fit"] = fit_and_keep
     with progress("Preparing to train", 1):
-        if isinstance(evaluate, Proxy):
-            model, evaluate = evaluate.fit(config, seed), copy.copy(evaluate)
-            vars(evaluate)["fit"] = lambda *_: model  # so that scoring does not train it again
         score = float(evaluate(dict(config), seed))
     if not np.isfinite(score):
         raise FloatingPointError(f"training diverged: the score is {score}")
-    return score, model
+    return score, next(iter(models), None)

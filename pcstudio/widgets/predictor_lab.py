@@ -83,7 +83,7 @@ class PredictorLab(Studio):
         boxes = [self._tie(name, label, ipywidgets.Checkbox(indent=False)) for name, label in labels]
         self._pretrain_box, self._samples = boxes[1], self.slider("samples", "Rows to fit on", 2, 3)
         self._menu = ipywidgets.Dropdown(description="Embedded field").add_class("pcs-control")
-        self._menu.observe(lambda change: change.new is None or setattr(self, "field", change.new), "value")
+        self._menu.observe(self._chosen, "value")
         self.tiles, self.caution = Tiles(TITLES), Caution()
         self.charts = {name: Chart(BLANK, height=height) for name, height in _HEIGHTS.items()}
         self.charts["cross_terms"].layout.flex = "1.4 1 330px"
@@ -116,9 +116,10 @@ class PredictorLab(Studio):
         samples = evidence.most if self.samples is None else self.samples
         missing = [count for count in evidence.curve_samples if count not in curve and count != samples]
         work = partial(_learn, evidence, self._predictor, switches, self.split, samples, missing)
-        self.run(work, partial(self._learnt, curve))
+        self.cancel()
         self._fit, self._insides = None, {}
         self.tiles.show(trust_tiles(evidence, None))
+        self.run(work, partial(self._learnt, curve))
 
     def _learnt(self, curve: dict[int, float], news: dict[str, Any]) -> None:
         evidence = self._evidence
@@ -154,6 +155,10 @@ class PredictorLab(Studio):
             self._menu.options = names
         self._menu.value = field
         self.charts["embeddings"].figure = charts.embedding_chart(places, share, field)
+
+    def _chosen(self, change: Any) -> None:
+        if change.new is not None:  # as it is for a moment when the menu is filled
+            self.field = change.new
 
     def _picked(self, trace: int, point: int) -> None:
         if trace == 0 and "embeddings" in self._insides:

@@ -1,6 +1,7 @@
 // Buttons for each field of a candidate, tinted by what the predictor expects of them.
 
 const [MOST_BUTTONS, MOST_LETTERS] = [8, 48];
+const HINT = "Click a value to choose it. The predictor expects blue ones to score better, and orange ones worse.";
 
 function add(parent, tag, className = "", text = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
@@ -48,6 +49,7 @@ function render({ model, el }) {
       add(box, "span", "", name);
       addField(box, field);
     });
+    if (fields.length) add(el, "span", "", HINT);
     show();
   }
 

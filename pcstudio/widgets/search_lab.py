@@ -26,7 +26,6 @@ _CAPTION = (
     "Evolution breeds candidates for their predicted score, less β times the logarithm of their cost. Move β, click "
     "a point of the front or change any field, then train the design to see whether the predictor was right."
 )
-_HINT = "The predictor expects more of blue choices than of the present one, and less of orange ones."
 _TILES = ("Parameters", "Cost", "Predicted score", "Measured score")
 _EARLIER_RUNS = 4
 
@@ -111,7 +110,7 @@ class SearchLab(Studio):
         if unknown := changes.keys() - space.fields.keys():
             raise ValueError(f"the space has no field {sorted(unknown)}")
         # An earlier edit may not be drawn yet.
-        present = self.config if isinstance(self.config, dict) else self._design.config
+        present = self._design.config if self.config is None else config_of(space, self.config)
         self.config = config_of(space, present | dict(changes))
 
     def train(self, _: Any = None) -> None:
@@ -140,6 +139,7 @@ class SearchLab(Studio):
         self.editor, self.text = Editor(self.edit), Text()
         self.charts = {name: Chart(BLANK, height=330) for name in ("front", "fitness")}
         self.charts["front"].layout.flex = "2.6 1 520px"
+        self.tiles.layout.margin = "10px 0 0"
         self.charts["front"].on_pick(self._picked)
         rows = [self.trust], [self.caution], list(self.charts.values()), [self.tiles], [self.editor], [self.text]
         self.arrange([*controls, ipywidgets.HBox(self._buttons).add_class("pcs-steps")], *rows)
@@ -238,10 +238,10 @@ class SearchLab(Studio):
         self.tiles.show(_tiles(evidence, design, whose, own))
         lines = [
             f"Training {number}, seed {run.seed}: predicted {run.design.predicted:.4g}, measured {run.score:.4g}, "
-            f"at {evidence.cost_unit} {run.design.cost:.3g}."
+            f"cost {run.design.cost:.3g}."
             for number, run in enumerate(self._trainings, 1)
         ]
-        self.text.text = "\n".join([_HINT, *lines])
+        self.text.text = "\n".join(lines)
         marked = [] if design.predicted is None else [(design.cost, design.predicted)]
         trained: Any = [(run.design.cost, run.design.predicted, run.score) for run in self._trainings]
         table = np.column_stack([evidence.costs, evidence.scores])

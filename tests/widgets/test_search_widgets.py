@@ -173,7 +173,7 @@ def test_training_stops_and_a_failure_frees_the_button(table):
 def test_the_trained_network_is_the_one_in_the_editor_and_earned_its_score():
     space = Space.pids("compact", radius=[2, 2.5])
     scenes, _ = pcs.datasets.load("streets", train_scenes=2, points=2000)
-    proxy = pcs.search.Proxy(space, scenes[:1], scenes[1:], steps=2, batches=1, batch_points=400, features=("height",))
+    proxy = pcs.search.Proxy(space, scenes[:1], scenes[1:], steps=1, batches=1, batch_points=400, features=("height",))
     rows = space.sample(12)
     lab = SearchLab(space, rows, space.cost(rows), predictor=small(space), evaluate=proxy, rounds=1).wait()
     lab.config = space.architecture(rows.iloc[3])
