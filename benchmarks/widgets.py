@@ -51,6 +51,20 @@ ESTIMATE = """async (input, share) => {
     }
     return performance.now() - start;
 }"""
+# From a click, or a slider's event, to finished figures or a front that differ.
+ANSWER = """async (control, share) => {
+    const studio = control.closest(".pcs-studio");
+    const watched = share === null ? ".pcs-tiles b" : ".js-line";
+    const read = (one) => one.getAttribute("d") ?? one.textContent;
+    const shown = () => [...studio.querySelectorAll(watched)].map(read).join();
+    const [before, start] = [shown(), performance.now()];
+    if (share === null) control.click();
+    else Object.assign(control, { value: Math.round(share * control.max) }).dispatchEvent(new Event("input"));
+    while ((shown() === before || shown().includes("…")) && performance.now() - start < 9000) {
+        await new Promise((resolve) => setTimeout(resolve, 4));
+    }
+    return performance.now() - start;
+}"""
 SCAN = """
 import ipywidgets, numpy as np
 scan = pcs.datasets.load("streets", train_scenes=1, test_scenes=1, points=120_000)[0][0].points
@@ -99,6 +113,24 @@ def test_first_estimate(lab):
             lab.page.wait_for_timeout(700)
             times.append(lab.page.get_by_label(label, exact=True).evaluate(ESTIMATE, share))
         print(f"  {label}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+
+
+@pytest.mark.parametrize("name", ["PredictorLab", "SearchLab"])
+def test_search_labs(lab, name):
+    lab.page.evaluate(WATCH, {"controls": ".pcs-slider", "charts": ".main-svg", "results": ".scatterlayer .point"})
+    output = lab.run(f"widget = pcs.widgets.{name}()\nwidget")
+    print(f"\n{name}, ms to appear:", lab.page.evaluate("appeared"))
+    edits = {"Rank loss": (output.get_by_label("Rank loss"), [None] * 4)}
+    if name == "SearchLab":
+        edits = {"β": (output.get_by_label("Price of cost β"), [0.2, 0.7, 0.3, 0.8])}
+        edits["A field"] = output.locator("[aria-label=width3] > [aria-pressed=false]").first, [None] * 6
+    for label, (control, shares) in edits.items():
+        times = []
+        for share in shares:
+            lab.run("widget.wait();")
+            lab.page.wait_for_timeout(400)
+            times.append(control.evaluate(ANSWER, share))
+        print(f"  {label}: best {min(times):.0f} ms, median {statistics.median(times):.0f} ms")
 
 
 def test_recolouring(lab):
