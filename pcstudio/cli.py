@@ -243,7 +243,13 @@ def _search(command: argparse.ArgumentParser) -> None:
 
     add = command.add_argument_group("the proxy: each candidate's short training").add_argument
     add("--preset", choices=("paper",), help="for semantickitti: the paper's space, split and 4,500 steps")
-    add("--steps", action=_Setting, type=int, metavar="N", help="how many batches to train on (default: 250)")
+    add(
+        "--steps",
+        action=_Setting,
+        type=int,
+        metavar="N",
+        help="how many batches to train on (default: 250; streets, 100)",
+    )
     add("--metric", action=_Setting, choices=("loss", "score"), help="score is mIoU or accuracy (default: loss)")
     _inputs(add)
     _any_setting(add, "the proxy or the estimator")

@@ -1,5 +1,6 @@
 """How commands speak: results on stdout, and each warning or error as one line on stderr."""
 
+import gc
 import io
 import os
 import re
@@ -46,7 +47,7 @@ def run(command: str, traceback: bool, options: dict[str, Any]) -> int:
     with warnings.catch_warnings(), redirect_stdout(sys.stdout if leads() else io.StringIO()):
         warnings.showwarning = warn_once  # type: ignore[assignment]
         try:
-            status = import_module(f"pcstudio.commands.{command}").run(**options)
+            status = _imported(command).run(**options)
             sys.stdout.flush()
             return status or 0
         except BrokenPipeError:  # as in `pcstudio predict ... | head`
@@ -60,6 +61,19 @@ def run(command: str, traceback: bool, options: dict[str, Any]) -> int:
                 raise
             complain(reason(error))
             return 1
+
+
+def _imported(command: str) -> Any:
+    """torch and scikit-learn make many lasting objects, which the collector would walk again and again."""
+    name = f"pcstudio.commands.{command}"
+    if "torch" in sys.modules:  # not a new process, so the collector is someone else's
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def leads() -> bool:

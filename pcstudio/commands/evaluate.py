@@ -32,7 +32,7 @@ def run(
     train, test = load_data(
         data, fitted.task, {"up": fitted.notes.up, "unlabelled": fitted.notes.unlabelled}, **loading
     )
-    knows_its_data = fitted.notes.fingerprints is not None or evaluate_shapes.keeps_its_shapes(fitted.model)
+    knows_its_data = fitted.notes.fingerprints is not None or evaluate_shapes.keeps_its_shapes(fitted)
     if not (len(test) or include_seen or knows_its_data):
         raise ValueError(
             f"{data} has no test split, and {model} does not record what it was fitted on. "

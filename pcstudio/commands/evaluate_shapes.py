@@ -1,12 +1,11 @@
 """The scores that `pcstudio evaluate` gives a classifier or a part model."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pcstudio import metrics, npnet
+from pcstudio import metrics
 from pcstudio.commands import saved
 from pcstudio.commands.console import counted
 from pcstudio.commands.scene_classes import folded
@@ -18,14 +17,15 @@ FIRST_COLUMNS = ("class", "shapes")
 _SAME_SHAPE = 0.02  # novelty: a training shape is not quite at 0 after rounding in a file or a half-precision bank
 
 
-def keeps_its_shapes(model: Any) -> bool:
+def keeps_its_shapes(fitted: saved.Saved) -> bool:
     """Such a classifier knows a training shape when it meets it again, in any format."""
-    return isinstance(model, npnet.ShapeClassifier) and len(model.bank_.rows) == len(model.cv_labels_)
+    model = fitted.model
+    return fitted.task == "shapes" and saved.has_encoder(model) and len(model.bank_.rows) == len(model.cv_labels_)
 
 
 def score_shapes(fitted: saved.Saved, shapes: ShapeSet, include_seen: bool) -> pd.DataFrame:
     """Print the overall scores, and return each class's."""
-    model, seen, remembers = fitted.model, _seen(fitted, shapes), keeps_its_shapes(fitted.model)
+    model, seen, remembers = fitted.model, _seen(fitted, shapes), keeps_its_shapes(fitted)
     truth = _in_models_terms(shapes, model.classes_)
     if (unknown := truth < 0).any():
         warnings.warn(f"the model lacks {_classes_of(shapes, unknown)}, whose shapes count as wrong", stacklevel=1)

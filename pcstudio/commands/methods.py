@@ -1,27 +1,28 @@
 """From the options of `fit` to an unfitted estimator."""
 
+from pkgutil import resolve_name
 from typing import Any
 
-from pcstudio import npnet, pids
 from pcstudio.commands.data import Task
 
-_ESTIMATORS: dict[tuple[str, Task], Any] = {
-    ("npnet", "shapes"): npnet.ShapeClassifier,
-    ("npnet", "parts"): npnet.PartSegmenter,
-    ("npnet", "scenes"): npnet.SceneSegmenter,
-    ("pids", "shapes"): pids.ShapeClassifier,
-    ("pids", "scenes"): pids.SceneSegmenter,
+# By name, so that only the method in use is imported.
+_ESTIMATORS: dict[tuple[str, Task], str] = {
+    ("npnet", "shapes"): "pcstudio.npnet:ShapeClassifier",
+    ("npnet", "parts"): "pcstudio.npnet:PartSegmenter",
+    ("npnet", "scenes"): "pcstudio.npnet:SceneSegmenter",
+    ("pids", "shapes"): "pcstudio.pids:ShapeClassifier",
+    ("pids", "scenes"): "pcstudio.pids:SceneSegmenter",
 }
-_ENCODERS: dict[Any, Any] = {npnet.ShapeClassifier: npnet.ShapeEncoder, npnet.PartSegmenter: npnet.PointEncoder}
+_ENCODERS = {("npnet", "shapes"): "pcstudio.npnet:ShapeEncoder", ("npnet", "parts"): "pcstudio.npnet:PointEncoder"}
 
 
 def estimator(method: str, task: Task, preset: str | None, settings: dict[str, Any]) -> Any:
     """`settings` are options of the estimator, or of its encoder, by their names in Python."""
     if (method, task) not in _ESTIMATORS:
         raise ValueError("--method pids labels shapes or scenes; for labelled points, pass --scenes")
-    kind = _ESTIMATORS[method, task]
-    if kind in _ENCODERS:
-        model = kind(_ENCODERS[kind].preset(preset or "npnet"))
+    kind = resolve_name(_ESTIMATORS[method, task])
+    if (method, task) in _ENCODERS:
+        model = kind(resolve_name(_ENCODERS[method, task]).preset(preset or "npnet"))
     elif preset and not hasattr(kind, "preset"):
         raise ValueError(f"--method {method} has no --preset for {task}")
     else:
@@ -30,7 +31,7 @@ def estimator(method: str, task: Task, preset: str | None, settings: dict[str, A
     known = _option_names(model)
     if unknown := [name for name in settings if name not in known]:
         other = ("pids" if method == "npnet" else "npnet", task)
-        elsewhere = other in _ESTIMATORS and unknown[0] in _ESTIMATORS[other]().get_params()
+        elsewhere = other in _ESTIMATORS and unknown[0] in resolve_name(_ESTIMATORS[other])().get_params()
         hint = f"add --method {other[0]}" if elsewhere else f"it has {', '.join(known)}"
         raise ValueError(f"--method {method} has no option {unknown[0]!r} for {task}; {hint}")
     return model.set_params(**{known[name]: value for name, value in settings.items()})

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pcstudio import npnet
 from pcstudio.cloud import Cloud
 from pcstudio.commands import saved
 from pcstudio.commands.console import counted, print_row, printable
@@ -61,7 +60,7 @@ def run(
 
 
 def _classify(model: Any, paths: list[Path], reader: Reader, output: Path | None) -> None:
-    encoder = saved.split_off_encoder(model) if isinstance(model, npnet.ShapeClassifier) else None
+    encoder = saved.split_off_encoder(model) if saved.has_encoder(model) else None
     columns = [*_COLUMNS, "novelty"] if encoder else _COLUMNS
 
     def label(clouds: list[Cloud]) -> Iterator[tuple]:

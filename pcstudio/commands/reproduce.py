@@ -5,7 +5,6 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from pcstudio import checks
 from pcstudio.commands.console import print_table
 
 
@@ -47,6 +46,11 @@ def run(
     if table is None:
         print_table(("table", "holds"), ((name, entry.title) for name, entry in TABLES.items()), 2)
         return 0
+
+    from pcstudio import checks, devices
+    from pcstudio.commands.outputs import check_table_output
+    from pcstudio.commands.report import Report
+
     paper, _, number = table.lower().rpartition("-")
     name = f"{paper}-{_ROMAN.index(number) + 1 if number in _ROMAN else number}"
     if name not in TABLES:
@@ -60,11 +64,6 @@ def run(
         raise ValueError("reproduce runs in one process, since more would multiply the paper's batch size")
     if root is not None and not root.is_dir() and not download:
         raise ValueError(f"{root} is not a folder")
-
-    from pcstudio import devices
-    from pcstudio.commands.outputs import check_table_output
-    from pcstudio.commands.report import Report
-
     check_table_output(output, _FIRST_COLUMNS)
     report = Report(name, root, download, devices.resolve(device), **training)
     resolve_name(f"{__package__}.{TABLES[name].fill}")(report)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcstudio import checks, models, npnet
+from pcstudio import checks, models
 from pcstudio.commands.data import Task
 from pcstudio.io import container
-from pcstudio.scenes.model import SceneModel
 
 _NOTES = "fitted_on"
+_TASKS: dict[str, Task] = {"ShapeClassifier": "shapes", "PartSegmenter": "parts", "SceneSegmenter": "scenes"}
 
 
 class Notes(NamedTuple):
@@ -36,20 +36,23 @@ def load(path: Path, device: str | None, votes: int | None) -> Saved:
     if path.is_dir():
         raise ValueError(f"{path} is a folder; the model's file comes first")
     model = models.load(path, device=device)
-    if not hasattr(model, "predict"):
+    if (task := _TASKS.get(type(model).__name__)) is None:
         raise ValueError(f"{path} holds a {type(model).__name__}, not a classifier or a segmenter")
-    if isinstance(model, npnet.ShapeClassifier | npnet.PartSegmenter) and model.encoder_ is None:
+    if has_encoder(model) and model.encoder_ is None:
         raise ValueError(f'{path} was fitted on descriptors (encoder="precomputed"), so it cannot take files')
     if votes is not None:
         if "votes" not in model.get_params():
             raise ValueError(f"--votes is for PIDS networks, and {path} holds none")
         model.set_params(votes=checks.whole("--votes", votes))
-    per_point: Task = "scenes" if isinstance(model, SceneModel) else "parts"
-    task = per_point if isinstance(model, SceneModel | npnet.PartSegmenter) else "shapes"
     return Saved(model, task, Notes(**container.load(path).get(_NOTES, {})))
 
 
-def split_off_encoder(classifier: npnet.ShapeClassifier) -> Any:
+def has_encoder(model: Any) -> bool:
+    """Whether it is NPNet's classifier or part segmenter, without importing them."""
+    return hasattr(model, "encoder_")
+
+
+def split_off_encoder(classifier: Any) -> Any:
     """Take a classifier's encoder. It then expects descriptors, so one encoding serves all its methods."""
     encoder: Any = classifier.encoder_
     classifier.encoder_ = None

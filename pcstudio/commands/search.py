@@ -76,7 +76,8 @@ def run(
     running = Study(
         candidates, evaluate, study, constraint=limits.constraint, random_state=seed, strategy=strategy, workers=pool
     )
-    search_results.log(f"Searching the {candidates.kind} space, {counted(described['steps'], 'step')} each: {source}.")
+    trainings = f"{counted(described['starts'], 'training')} of {counted(described['steps'], 'step')}"
+    search_results.log(f"Searching the {candidates.kind} space, with {trainings} for each candidate: {source}.")
     search_results.log(f"{printable(study)} has {len(running.results):,} of {counted(budget, 'candidate')} so far.")
     with search_results.logging_runs(study):
         running.run(budget)

@@ -12,7 +12,7 @@ _STEPS, _SEEDS, _BETA = 1000, 2, 0.5
 
 _OTHER_TABLE = (
     "The paper's 1,000 architectures are of its full space, scored by mIoU after 4,500 steps on SemanticKITTI. Ours "
-    "are of the compact space, scored by minus the validation loss after 250 steps on generated streets."
+    "are of the compact space, scored by minus the validation loss of short trainings on generated streets."
 )
 _RECIPE = "The neural predictors use the fast recipe, where the paper trains them for 150 epochs of SGD."
 

@@ -190,7 +190,7 @@ def test_the_papers_preset_splits_by_sequence(command, untrained):
         random.random((200, 4), np.float32).tofile(f"sequences/{sequence}/velodyne/000000.bin")
         random.choice(np.uint32([10, 40]), 200).tofile(f"sequences/{sequence}/labels/000000.label")
     done = command("search", "semantickitti", "--root", ".", "--preset", "paper", "--budget", "1")
-    assert "segmentation space, 4,500 steps each: sequences 00 to 02" in done.err
+    assert "segmentation space, with 1 training of 4,500 steps for each candidate: sequences 00 to 02" in done.err
     assert "--root . --preset semantickitti" in done.out
 
 
