@@ -1,27 +1,56 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+NAS_TABLES := $(or $(PCSTUDIO_SHARED),../shared)/data/nas
 
 # With an NVIDIA driver, add the CuPy that matches the CUDA version of the torch just installed.
 export CUPY_EXTRA = import shutil, torch; \
 	print(f"[cuda{torch.version.cuda.split('.')[0]}]" if torch.version.cuda and shutil.which("nvidia-smi") else "")
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: lab test benchmark
+# `make test` runs this many parts at once. The kernels' tests compile what the later parts reuse, beside parts that
+# need no kernel; then the longest come first, so that the cores finish together. A new folder of tests joins the end.
+JOBS ?= 2
+FIRST := kernels lint io datasets commands notebooks search browser install widgets
+FOLDERS := $(sort $(shell find tests -mindepth 2 -name 'test_*.py' | cut -d/ -f2))
+PARTS := $(addprefix test-,$(FIRST) $(filter-out $(FIRST),$(FOLDERS) manual))
+WHOLE_OUTPUT := $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
+# One thread to a part, and none that spins while it waits. The parts that divide work among threads keep two.
+THREADS := 1
+PYTEST = env -u PCSTUDIO_DATASET OMP_NUM_THREADS=$(THREADS) OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest
+test-kernels test-npnet test-pids: THREADS := 2
+
+.PHONY: lab test benchmark $(PARTS)
 
 lab: $(VENV)/lab.stamp $(VENV)/kernels.stamp
 	$(BIN)/python -m pcstudio lab notebooks
 
 test: $(VENV)/test.stamp $(VENV)/kernels.stamp
+	@$(MAKE) --jobs=$(JOBS) --keep-going --no-print-directory $(WHOLE_OUTPUT) $(PARTS)
+
+$(PARTS): $(VENV)/test.stamp $(VENV)/kernels.stamp
+
+test-lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest tests
-	env -u PCSTUDIO_DATASET TQDM_DISABLE=1 $(BIN)/pytest --nbval-lax --nbval-current-env notebooks
 
-benchmark: $(VENV)/lab.stamp $(VENV)/kernels.stamp
+$(addprefix test-,$(FOLDERS)): test-%:
+	$(PYTEST) tests/$*
+
+test-manual:
+	$(PYTEST) $(wildcard tests/test_*.py)
+
+test-notebooks:
+	TQDM_DISABLE=1 $(PYTEST) --nbval-lax --nbval-current-env notebooks
+
+benchmark: $(VENV)/benchmark.stamp $(VENV)/kernels.stamp
+	$(BIN)/python benchmarks/first_minutes.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/pids_speed.py
+	$(BIN)/python benchmarks/operators.py
+	$(BIN)/python benchmarks/predictors.py
+	$(if $(wildcard $(NAS_TABLES)),$(BIN)/python benchmarks/studies.py $(NAS_TABLES),@echo "Left out the studies: $(NAS_TABLES) is absent.")
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -33,10 +62,14 @@ $(VENV)/lab.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/test.stamp: $(VENV)/lab.stamp
-	$(INSTALL) --editable ".[test]"
+	$(INSTALL) --editable ".[test,ann,boost,ray]"
 	@touch $@
 
-# numba checks only a kernel's own file, so drop its cache when a helper changes.
-$(VENV)/kernels.stamp: kernels/simd.py kernels/cpu.py kernels/code.py | $(BIN)/python
+$(VENV)/benchmark.stamp: $(VENV)/lab.stamp
+	$(INSTALL) --editable ".[benchmark,boost]"
+	@touch $@
+
+# numba checks only a kernel's own file, so drop its cache when any of them changes.
+$(VENV)/kernels.stamp: $(wildcard kernels/*.py) | $(BIN)/python
 	rm -f kernels/__pycache__/*.nb[ic]
 	@touch $@
