@@ -49,7 +49,7 @@ def run(
         raise ValueError(f"--study needs a folder of its own, for the results, and {study} is not one")
     devices.resolve(device)
     pool = RayWorkers(workers or 1, address=ray) if ray else workers
-    chosen = {"--radii": radii, "--strategy": strategy, "--seed": seed, "--preset": preset}
+    chosen: dict[str, Any] = {"--radii": radii, "--strategy": strategy, "--seed": seed, "--preset": preset}
     chosen |= {"--max-gmacs": max_gmacs, "--max-ms": max_ms}
     earlier = Earlier(study)
     earlier.check(chosen)  # before a long load

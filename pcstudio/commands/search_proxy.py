@@ -26,7 +26,7 @@ class Source:
     def __init__(self, name: str, train: Any, preset: str | None, share: float | None, seed: int) -> None:
         self.train, self._paper = train, bool(preset)
         self.is_streets = name.lower() == "streets" and not Path(name).is_dir()
-        self.share, self._sides = None, ()
+        self.share: float | None = None
         if not len(train):
             raise ValueError(f"{name} has only a test split, which a search never reads")
         if preset and not (isinstance(train, SceneSet) and train.name.lower() == "semantickitti"):

@@ -1,5 +1,7 @@
 """PIDS's Tables 3 and 8, on the shipped table of architectures. The paper's own figures are in pids_paper.json."""
 
+from typing import Any
+
 import pandas as pd
 
 from pcstudio import datasets, search
@@ -55,8 +57,8 @@ def predictors(report: Report) -> None:
 def searches(report: Report) -> None:
     (table, _), space, steps = _shipped(report), search.Space.pids("compact"), report.steps or _STEPS
     train, test = datasets.load("streets", train_scenes=32, test_scenes=8)
-    options = {"metric": "score", "plain_kernels": False, "cell": 0.15, "features": ("height",), "steps": steps}
-    retrain = search.Proxy(space, train, test, device=report.device, **options)
+    options: dict[str, Any] = {"cell": 0.15, "features": ("height",), "steps": steps, "device": report.device}
+    retrain = search.Proxy(space, train, test, metric="score", plain_kernels=False, **options)
     folder = report.checkpoints() / f"streets-winners-{steps}-steps"
     log(f"Retraining each method's winners in turn, {'resuming from' if folder.exists() else 'in'} {printable(folder)}")
     with logging_runs(folder):

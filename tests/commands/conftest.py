@@ -64,3 +64,10 @@ def fitted(tmp_path_factory, easy, save_shapes):
     known, new = (save_shapes(top / name, shapes, parts=True) for name, shapes in zip("ab", easy, strict=True))
     assert main(["fit", str(known), "-o", str(top / "model.pcs")]) == 0
     return SimpleNamespace(known=known, new=new, model=top / "model.pcs")
+
+
+@pytest.fixture
+def small_encoders(monkeypatch):
+    for kind in (pcs.npnet.ShapeEncoder, pcs.npnet.PointEncoder):
+        small = {name: {**options, "dim": 12, "k": 8, "points": 128} for name, options in kind.PRESETS.items()}
+        monkeypatch.setattr(kind, "PRESETS", small)

@@ -69,13 +69,6 @@ def test_without_data_nothing_is_printed_or_fetched(command, tmp_path):
     assert re.findall(r"npnet-(\d)", command("reproduce").out) == list("123456")
 
 
-@pytest.fixture
-def small_encoders(monkeypatch):
-    for kind in (pcs.npnet.ShapeEncoder, pcs.npnet.PointEncoder):
-        small = {name: {**options, "dim": 12, "k": 8, "points": 128} for name, options in kind.PRESETS.items()}
-        monkeypatch.setattr(kind, "PRESETS", small)
-
-
 @pytest.mark.parametrize("published", [True, False])
 def test_few_shot(command, small_encoders, monkeypatch, published):
     train, test = pcs.datasets.load("procedural", train_per_class=20, test_per_class=20)
