@@ -30,6 +30,10 @@ def test_search_and_predictor_labs(lab):
     output.get_by_role("button", name="Back to the winner").click()
     lab.slide("Price of cost β", 0.9)
     output.get_by_text("β = 0.5").wait_for()
+    lab.until("not search.busy")
+    lab.click(output.locator(".point[style*='opacity: 1;'][style*='rgb(47, 134, 197)']").last)
+    lab.until("search.config is not None")
+    assert lab.value("search.charts['front'].picked[0]") == 0
 
     output = lab.run(ODD)
     output.get_by_text("Embeddings of <i>op</i>").wait_for()
