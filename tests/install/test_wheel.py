@@ -1,10 +1,11 @@
 """What the wheel holds, and that it works when installed read-only on a machine with no compiler."""
 
-import json
 import subprocess
 import urllib.request
 import zipfile
 from pathlib import Path
+
+from lab_server import once_listening
 
 NOTEBOOK = "01_first_classifier.ipynb"
 FIT = """
@@ -68,10 +69,9 @@ def test_it_classifies_and_a_second_process_starts_lightly(installed):
 def test_the_lab_serves_the_first_notebook(installed):
     command = installed.command("pcstudio", "lab", "--no-browser", "--port=0", "--", "--ip=127.0.0.1")
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **installed.options) as server:
+    with subprocess.Popen(command, **installed.options) as server:
         try:
-            assert any("To access the server" in line for line in server.stderr)  # said once its address is on disk
-            facts = json.loads(next(installed.home.rglob("jpserver-*.json")).read_text())
+            facts = once_listening(server, installed.home)
             with direct.open(f"{facts['url']}?token={facts['token']}", timeout=120) as page:
                 assert f"/lab/tree/{NOTEBOOK}" in page.url
                 assert b"anywidget" in page.read()
