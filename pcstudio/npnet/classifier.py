@@ -17,7 +17,7 @@ from pcstudio.npnet.heads import approximate, bank
 from pcstudio.npnet.heads.bank import HEADS, Bank, Head
 from pcstudio.npnet.heads.bank_head import BankHead
 from pcstudio.npnet.heads.space import nearest
-from pcstudio.npnet.model import EncoderModel, seed_of
+from pcstudio.npnet.model import EncoderModel
 from pcstudio.ops import Neighbors
 from pcstudio.shapes.inputs import Shapes
 from pcstudio.shapes.labels import check_same_kind, one_per_shape
@@ -183,7 +183,7 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         group_codes = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
         coded = (torch.from_numpy(values).to(descriptors.device) for values in (codes, group_codes))
         head, stored, left_out = bank.fit(descriptors, *coded, **self._options(len(classes)))
-        index = approximate.Index(stored.rows, seed_of(self.random_state)) if self.approximate else None
+        index = approximate.Index(stored.rows, checks.seed_of(self.random_state)) if self.approximate else None
         self.head_: Head = head
         self.bank_: Bank = stored
         self.classes_, self.groups_, self._index = classes, groups, index
@@ -211,7 +211,7 @@ class ShapeClassifier(ClassifierMixin, TransformerMixin, EncoderModel, auto_wrap
         if self.bank_.rows.device != descriptors.device:
             self.head_, self.bank_ = records.on_device(descriptors.device, self.head_, self.bank_)
         if self.approximate and self._index is None:
-            self._index = approximate.Index(self.bank_.rows, seed_of(self.random_state))
+            self._index = approximate.Index(self.bank_.rows, checks.seed_of(self.random_state))
         return [self.head_.space(piece) for piece in descriptors.split(_QUERIES_AT_ONCE)]
 
     def _scores(self, queries: Tensor) -> Tensor:

@@ -14,7 +14,6 @@ from pcstudio.cloud import Cloud
 from pcstudio.npnet.classifier import ShapeClassifier
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.npnet.heads.bank import HEADS
-from pcstudio.npnet.model import seed_of
 from pcstudio.progress import progress
 from pcstudio.shapes.examples import Examples, paired
 
@@ -113,7 +112,7 @@ def few_shot(
         The columns `head`, `way`, `shot` and `episodes`; the episodes' mean `accuracy` and its `std`; and the
         interval's ends, `low` and `high`.
     """
-    heads, seed, pool = _heads(head), seed_of(random_state), EpisodePool(train, test)
+    heads, seed, pool = _heads(head), checks.seed_of(random_state), EpisodePool(train, test)
     sizes = product(np.atleast_1d(way).tolist(), np.atleast_1d(shot).tolist())
     drawn = [each for ways, shots in sizes for each in pool.draw(ways, shots, queries, episodes, seed)]
     used = np.unique(np.concatenate([rows for each in drawn for rows in (each.examples, each.queries)]))

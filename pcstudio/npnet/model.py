@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from sklearn.base import clone
-from sklearn.utils import check_random_state
 
 from pcstudio import checks, devices
 from pcstudio.estimator import Estimator
@@ -12,13 +11,6 @@ from pcstudio.npnet.encoding.encoder import Encoder
 from pcstudio.npnet.heads.bank import HEADS
 
 AnyEncoder = TypeVar("AnyEncoder", bound=Encoder)
-
-
-def seed_of(random_state: int | None) -> int:
-    """The seed itself; or for None, as in scikit-learn, a new one from NumPy's global generator."""
-    if random_state is None:
-        return int(check_random_state(None).randint(2**31))
-    return checks.whole("random_state", random_state, 0, 2**32 - 1)
 
 
 class EncoderModel(Estimator):
@@ -57,5 +49,5 @@ class EncoderModel(Estimator):
         return (
             None if self.gamma is None else checks.number("gamma", self.gamma, 1e-6, 1e12),
             checks.number("penalty", self.penalty, 1e-6, 1e6),
-            seed_of(self.random_state),
+            checks.seed_of(self.random_state),
         )

@@ -14,7 +14,6 @@ from pcstudio import checks, devices
 from pcstudio.npnet import records
 from pcstudio.npnet.heads.kernel_head import KernelHead, LandmarkFit, spread_over_classes
 from pcstudio.npnet.heads.space import Space, pieces
-from pcstudio.npnet.model import seed_of
 from pcstudio.npnet.scene_descriptors import LEVELS, REACH, SceneDescriptors
 from pcstudio.npnet.scene_rows import FOLDS, Rows, RowSampler
 from pcstudio.progress import progress
@@ -70,7 +69,7 @@ class SceneSegmenter(SceneModel):
     def fit(self, clouds: Any, labels: Any = None) -> Self:
         """Learn from scenes with a label for each point: `labels`, or the Clouds' own; -1 is unlabelled."""
         penalty = checks.number("penalty", self.penalty, 1e-9)
-        seed = seed_of(self.random_state)
+        seed = checks.seed_of(self.random_state)
         landmarks = None if self.landmarks is None else checks.whole("landmarks", self.landmarks, most=_MOST_LANDMARKS)
         device, scenes = devices.resolve(self.device), Scenes(clouds, labels)
         inputs = Inputs.fit(scenes, device, features=self.features, cell=self.cell, levels=LEVELS)

@@ -31,7 +31,14 @@ PUBLISHED = {
 
 @dataclass(frozen=True)
 class Stage:
-    """`depth` operators that share their settings; as text, kernel/expansion/depth/width, starred if gated."""
+    """`depth` operators that share their settings; as text, kernel/expansion/depth/width, starred if gated.
+
+    Args:
+        kernel: 5, 7, 13 or 15 kernel points.
+        expansion: how many times wider an operator is inside than at its input.
+        width: the channels that the stage gives.
+        order: 2 adds the density gate.
+    """
 
     kernel: int
     expansion: float
@@ -109,13 +116,14 @@ class Architecture:
 
     @classmethod
     def named(cls, name: str, width: float = 1.0) -> "Architecture":
-        """A published model, with its widths multiplied by `width`."""
+        """A published model, with its widths multiplied by `width`: "nas", "handcrafted-1", "handcrafted-2",
+        "modelnet40" or "kpconv"."""
         checks.one_of("architecture", name, PUBLISHED)
         return cls.parse(PUBLISHED[name]).scaled(width)
 
     @classmethod
     def parse(cls, text: str) -> "Architecture":
-        """From the form that `str` gives."""
+        """From the form that `str` gives: stages such as `13/4/2/32*`, then any options such as `stem=32`."""
         readers = {"stem": int, "head": int, "operator": str, "radii": lambda v: tuple(map(float, v.split(",")))}
         stages, options = [], {}
         for word in text.split():
@@ -143,10 +151,12 @@ class Architecture:
         return f"Architecture.parse({str(self)!r})"
 
     def to_json(self) -> str:
+        """Every field, as JSON text."""
         return json.dumps(asdict(self))
 
     @classmethod
     def from_json(cls, text: str) -> "Architecture":
+        """From the text that `to_json` gives."""
         try:
             return cls(**json.loads(text))
         except (TypeError, OverflowError, RecursionError) as error:
@@ -154,6 +164,7 @@ class Architecture:
 
     @property
     def classifies(self) -> bool:
+        """Whether it has only the seven encoder stages, and so labels whole shapes."""
         return len(self.stages) == ENCODER_STAGES
 
     def scaled(self, width: float) -> "Architecture":
@@ -164,6 +175,7 @@ class Architecture:
         return replace(self, stages=stages, stem=max(1, math.floor(width * self.stem)))
 
     def blocks(self) -> Iterator[Block]:
+        """Each operator in order, with its `stage`, `level`, `strided`, `inputs`, `outputs` and `settings`."""
         for number, stage, inputs in self._fed_stages():
             yield from self._stage_blocks(number, stage, inputs)
 

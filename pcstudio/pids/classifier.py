@@ -39,6 +39,7 @@ class ShapeClassifier(ClassifierMixin, NetworkModel):
         steps: how many batches of `batch_size` shapes to train on.
         rotate: turn shapes about z in training. Set it for shapes that face any way.
         votes: passes that a prediction averages; all but the first are augmented.
+        random_state: seeds the weights and the batches; None for a new seed at each fit.
 
     Attributes:
         classes_: the labels seen, sorted; the columns of `predict_proba`.
@@ -79,7 +80,7 @@ class ShapeClassifier(ClassifierMixin, NetworkModel):
         report_every: int | None = None,
         validate_every: int | None = None,
         device: devices.Device = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.architecture, self.width = architecture, width
         self.points, self.cell, self.limits, self.features = points, cell, limits, features
@@ -119,16 +120,17 @@ class ShapeClassifier(ClassifierMixin, NetworkModel):
         return tuned._fit(shapes, labels, validation, callback, checkpoint, self)
 
     def predict_proba(self, shapes: Any) -> np.ndarray:
-        """(B, classes) probabilities."""
+        """(B, classes) probabilities, a column for each of `classes_`."""
         votes = checks.whole("votes", self.votes)
         return self._averaged(shapes, votes, lambda logits: logits.softmax(1))
 
     def predict(self, shapes: Any) -> np.ndarray:
+        """Each shape's label."""
         best = self.predict_proba(shapes).argmax(1)
         return self.classes_[best]
 
     def score(self, shapes: Any, labels: Any, sample_weight: Any = None) -> float:
-        """Accuracy."""
+        """The share of the shapes that get their label, each counted by its `sample_weight` if given."""
         self._require_fitted("network_")
         shapes = Shapes.of(shapes)
         labels = one_per_shape("labels", labels, len(shapes))
@@ -150,7 +152,7 @@ class ShapeClassifier(ClassifierMixin, NetworkModel):
                 answers = []
                 for vote in range(votes):
                     # Each shape draws the same numbers, so its answer does not depend on its place in the batch.
-                    key = [self.random_state, vote]
+                    key = [self.random_state or 0, vote]
                     seen = [augment(shape, np.random.default_rng(key)) for shape in some] if vote else some
                     answers.append(finish(network(*self.inputs_.tensors(seen, network.architecture.radii, device))))
                 out.append(torch.stack(answers).mean(0))
@@ -167,7 +169,7 @@ class ShapeClassifier(ClassifierMixin, NetworkModel):
         shapes = Shapes.of(data)
         classes, codes = np.unique(one_per_shape("labels", labels, len(shapes)), return_inverse=True)
         validate = None if validation is None else _validator(validation, classes, points)
-        units, seed = all_unit_shapes(shapes, points), self.random_state
+        units, seed = all_unit_shapes(shapes, points), checks.seed_of(self.random_state)
         inputs = (
             start.inputs_ if start else ShapeInputs.fit(units, points, self.features, self.cell, self.limits, radii)
         )

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.utils.validation import check_is_fitted
 
 from pcstudio import checks, data, ops
 from pcstudio.kernels.interaction import Reach
 from pcstudio.ops import unchecked
 from pcstudio.pids import kernel_points
 from pcstudio.pids.layers import KPConv, PointInteraction
+from pcstudio.pids.scene_batches import network_inputs
 from pcstudio.pids.segmenter import SceneSegmenter
 from pcstudio.pids.training import seeded
 from pcstudio.scenes.clouds import Scenes
@@ -165,12 +167,12 @@ class Inspector:
     def __init__(self, model: SceneSegmenter, cloud: Any, *, rescale: bool = False) -> None:
         if not isinstance(model, SceneSegmenter):
             raise ValueError(f"model must be a fitted pids.SceneSegmenter, got {type(model).__name__}")
-        model._require_fitted("network_")
+        check_is_fitted(model, "network_")
         scenes, network = Scenes(cloud), model.network_
         if len(scenes) != 1:
             raise ValueError(f"expected one cloud, got {len(scenes)}; pick one, as in scenes[0]")
-        grid: dict[str, Any] = {"cell": None if rescale else model.inputs_.cell, "limits": model.inputs_.limits}
-        self.inputs = SceneSegmenter(features=(), **grid)._inputs(scenes, network.architecture.radii)
+        cell = None if rescale else model.inputs_.cell
+        self.inputs = network_inputs(scenes, network.architecture.radii, (), cell, model.inputs_.limits)
         self.cloud = scenes.cloud(0)
         self._points = self.inputs.tensors(self.cloud, scenes.name(0), _CPU)[0]
         self._radii, self._scale = network.architecture.radii, self.inputs.cell / network.cell

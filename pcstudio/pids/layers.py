@@ -77,6 +77,7 @@ class _KernelLayer(nn.Module):
         self.norm = Norm(outputs)
 
     def extra_repr(self) -> str:
+        """The settings that printing the layer shows."""
         return f"{self.inputs}, kernel_size={len(self.kernel_points)}, order={self.order}, extent={self.extent:.3g}"
 
     def influences(self, around: Neighborhood) -> Tensor:
@@ -120,7 +121,8 @@ class PointInteraction(_KernelLayer):
     """The depthwise interaction y_c = Σ_k w_kc Σ_j h_jk·f_jc, then batch norm.
 
     With `order=2` a gate on the neighbours' density scales each kernel point's influence by 0.5 to 1. It
-    divides by the number of slots, so keep the neighbour limit fixed. `radius` is that of the neighbourhoods.
+    divides by the number of slots, so keep the neighbour limit fixed. `radius` is that of the neighbourhoods,
+    and `kernel_size` is 5, 7, 13 or 15.
     """
 
     def __init__(self, channels: int, *, radius: float, kernel_size: int = 7, order: int = 1) -> None:
@@ -128,6 +130,7 @@ class PointInteraction(_KernelLayer):
         self.weight = normal(kernel_size, channels, variance=1 / kernel_size)
 
     def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
+        """From (N, channels) features of the points of `around` to (Q, channels) features of its queries."""
         if _folds(self.norm):
             scale, shift = _folded(self.norm)
             return self._interact(features, around, self.weight * scale).add_(shift)
@@ -135,19 +138,27 @@ class PointInteraction(_KernelLayer):
 
 
 class KPConv(_KernelLayer):
-    """The full kernel convolution y_o = Σ_k,c W_kco Σ_j h_jk·f_jc, then batch norm."""
+    """The full kernel convolution y_o = Σ_k,c W_kco Σ_j h_jk·f_jc, then batch norm.
+
+    `radius`, `kernel_size` and `order` are as for `PointInteraction`.
+    """
 
     def __init__(self, inputs: int, outputs: int, *, radius: float, kernel_size: int = 7, order: int = 1) -> None:
         super().__init__(inputs, outputs, kernel_size, radius, order)
         self.weight = normal(kernel_size, inputs, outputs, variance=1 / (kernel_size * outputs))
 
     def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
+        """From (N, inputs) features of the points of `around` to (Q, outputs) features of its queries."""
         return self.norm(self._interact(features, around, None).flatten(1) @ self.weight.flatten(0, 1))
 
 
 class PointOperator(nn.Module):
     """The inverted residual operator: expand, interact, project. The input is added unless the width changes
-    or the operator is `strided`, with other queries than its points."""
+    or the operator is `strided`, with other queries than its points.
+
+    It is `expansion` times as wide inside as its input. `radius`, `kernel_size` and `order` are as for
+    `PointInteraction`.
+    """
 
     def __init__(
         self,
@@ -168,6 +179,7 @@ class PointOperator(nn.Module):
         self.project = Dense(middle, outputs)
 
     def forward(self, features: Tensor, around: Neighborhood) -> Tensor:
+        """From (N, inputs) features of the points of `around` to (Q, outputs) features of its queries."""
         wide = features if self.expand is None else self.expand(features)
         # Without batch statistics the queries are independent, so the second wide tensor need never be whole.
         count = len(around.queries)

@@ -56,7 +56,7 @@ class NetworkModel(Estimator):
     votes: int
     report_every: int | None
     validate_every: int | None
-    random_state: int
+    random_state: int | None
 
     inputs_: Any
     classes_: np.ndarray
@@ -65,7 +65,8 @@ class NetworkModel(Estimator):
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> Self:
-        """The paper's recipe for a benchmark, with any options changed."""
+        """The paper's recipe, with any options changed: "semantickitti", "s3dis" or "proxy" for scenes, and
+        "modelnet40" for shapes."""
         checks.one_of(f"a preset of {cls.__name__}", name, cls.PRESETS)
         return cls(**cls.PRESETS[name] | overrides)
 
@@ -90,13 +91,15 @@ class NetworkModel(Estimator):
         start: Self | None = None,
     ) -> Self:
         """Nothing of an earlier fit is replaced before the first report, so bad input loses nothing."""
-        recipe, seed = self._group(Recipe), checks.whole("random_state", self.random_state, 0, 2**31 - 1)
+        recipe, seed = self._group(Recipe), checks.seed_of(self.random_state)
         report_every, validate_every = self._intervals()
         checks.whole("votes", self.votes)
         if callback is not None and not callable(callback):
             raise ValueError(f"callback must be a function of the model, got {callback!r}")
         device = processes.join(self.device)
-        course = self._course(data, labels, validation, device, start)
+        if self.random_state is None:  # every process must draw the same kernel points and the same order of shapes
+            seed = int(processes.from_first(torch.tensor(seed, device=device)))
+        course = copy.copy(self).set_params(random_state=seed)._course(data, labels, validation, device, start)
         network = self._new_network(course.learnt["inputs_"], len(course.learnt["classes_"]), seed)
         if start is not None:
             self._inherit(network, start, course.learnt)
@@ -124,6 +127,7 @@ class NetworkModel(Estimator):
                 if validate:
                     scores = validate(copy.copy(self).set_params(votes=1, device=device))
                     history[-1] |= {f"validation_{name}": score for name, score in scores.items()}
+                self._history = list(history)  # so that a copy of the model keeps the history of its own weights
                 first = processes.rank() == 0
                 if file and first:
                     file.write(self._record(), trainer.state())

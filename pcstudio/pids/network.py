@@ -72,6 +72,7 @@ class Network(nn.Module):
                 module.momentum, module.eps = momentum, eps
 
     def forward(self, features: Tensor, pyramid: Pyramid) -> Tensor:
+        """From (N, in_features) values on the pyramid's level 0 to (N, classes) logits, or (clouds, classes)."""
         if len(pyramid.points) < LEVELS or not math.isclose(pyramid.cell, self.cell, rel_tol=1e-6):
             got = f"{len(pyramid.points)} with cell {pyramid.cell:g}"
             raise ValueError(f"the network needs a pyramid of {LEVELS} levels with cell {self.cell:g}, got {got}")

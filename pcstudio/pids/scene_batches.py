@@ -5,14 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from pcstudio.pids.architecture import LEVELS
 from pcstudio.pids.checkpoints import checksum
 from pcstudio.pids.training import Batch
 from pcstudio.progress import progress
 from pcstudio.scenes.augmentation import Augmentation, FieldNoise
 from pcstudio.scenes.balls import Ball, Balls, Sampling
 from pcstudio.scenes.clouds import Scenes, class_codes
-from pcstudio.scenes.inputs import Inputs
+from pcstudio.scenes.inputs import Features, Inputs
 from pcstudio.scenes.pyramid import Pyramid
+
+_COARSER = 1.5  # than the points' spacing allows: a short run gains more from seeing far than from detail
 
 
 class SceneBatches:
@@ -61,6 +64,16 @@ class SceneBatches:
         cloud, labels = self._scenes.labelled(index)
         points, features = self._inputs.tensors(cloud, self._scenes.name(index), torch.device("cpu"))
         return Ball(points.numpy(), features.numpy(), class_codes(labels, self.classes))
+
+
+def network_inputs(
+    scenes: Scenes, radii: Sequence[float], features: Features, cell: float | None, limits: Sequence[int] | None
+) -> Inputs:
+    """Measured on the CPU, like the balls, so that every device trains on the same batches."""
+    cpu = torch.device("cpu")
+    if cell is None:
+        cell = float(f"{_COARSER * Inputs.fit(scenes, cpu, features=None, limits=[1], levels=1).cell:.2g}")
+    return Inputs.fit(scenes, cpu, features=features, cell=cell, limits=limits, levels=LEVELS, radii=radii)
 
 
 def survey(scenes: Scenes, inputs: Inputs) -> tuple[np.ndarray, int]:

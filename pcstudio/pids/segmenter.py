@@ -1,7 +1,8 @@
 """Scene segmentation with a trained PIDS network."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +14,13 @@ from pcstudio.paths import PathLike
 from pcstudio.pids import presets
 from pcstudio.pids.architecture import LEVELS, Architecture
 from pcstudio.pids.model import Callback, Course, NetworkModel
-from pcstudio.pids.scene_batches import SceneBatches, survey
+from pcstudio.pids.scene_batches import SceneBatches, network_inputs, survey
 from pcstudio.scenes.augmentation import Augmentation, FieldNoise
 from pcstudio.scenes.balls import Sampling
-from pcstudio.scenes.clouds import Scenes
+from pcstudio.scenes.clouds import Scenes, as_pair
 from pcstudio.scenes.inputs import Features, Inputs
 from pcstudio.scenes.model import SceneModel
 from pcstudio.scenes.pyramid import Pyramid
-
-_COARSER = 1.5  # than the points' spacing allows: a short run gains more from seeing far than from detail
 
 
 class SceneSegmenter(NetworkModel, SceneModel):
@@ -37,6 +36,7 @@ class SceneSegmenter(NetworkModel, SceneModel):
         steps: how many batches to train on. A batch is `balls` balls that fill about `batch_points` cells
             together, or that have a fixed `radius`.
         votes: passes that a prediction averages, each turned, mirrored and on a shifted grid.
+        random_state: seeds the weights and the batches; None for a new seed at each fit.
 
     Attributes:
         classes_: the labels seen, sorted; the columns of `predict_proba`.
@@ -82,7 +82,7 @@ class SceneSegmenter(NetworkModel, SceneModel):
         report_every: int | None = None,
         validate_every: int | None = None,
         device: devices.Device = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.architecture, self.width = architecture, width
         self.cell, self.limits, self.features = cell, limits, features
@@ -133,19 +133,15 @@ class SceneSegmenter(NetworkModel, SceneModel):
 
     def transform(self, clouds: Any, *, tile_points: int | None = None) -> Any:
         """Each point's learnt float32 descriptor: what the head is given."""
-        body, scenes = self._headless(), Scenes(clouds)
-        out = [
-            body._per_point(scenes.cloud(index), scenes.name(index), lambda values: values, tile_points)
-            for index in self._each(scenes)
-        ]
-        return out[0] if scenes.single else out
+        return self._answers(clouds, partial(self._headless()._per_point, finish=lambda x: x, tile_points=tile_points))
 
     def _course(self, data: Any, labels: Any, validation: Any, device: torch.device, start: Any) -> Course:
         groups = self._group(Sampling), self._group(Augmentation), self._group(FieldNoise)
         scenes, radii = Scenes(data, labels), self._design().radii
-        inputs = start.inputs_ if start else self._inputs(scenes, radii)
+        inputs = start.inputs_ if start else network_inputs(scenes, radii, self.features, self.cell, self.limits)
         validate = None if validation is None else _validator(validation, inputs)
-        batches = SceneBatches(scenes, inputs, radii, *groups, device=device, steps=self.steps, seed=self.random_state)
+        seed = checks.seed_of(self.random_state)
+        batches = SceneBatches(scenes, inputs, radii, *groups, device=device, steps=self.steps, seed=seed)
         learnt = {
             "inputs_": inputs,
             "classes_": batches.classes,
@@ -154,22 +150,13 @@ class SceneSegmenter(NetworkModel, SceneModel):
         }
         return Course(learnt, batches, batches.checksum, validate)
 
-    def _inputs(self, scenes: Scenes, radii: Sequence[float]) -> Inputs:
-        """Measured on the CPU, like the balls, so that every device trains on the same batches."""
-        cpu, cell = torch.device("cpu"), self.cell
-        if cell is None:
-            cell = float(f"{_COARSER * Inputs.fit(scenes, cpu, features=None, limits=[1], levels=1).cell:.2g}")
-        return Inputs.fit(
-            scenes, cpu, features=self.features, cell=cell, limits=self.limits, levels=LEVELS, radii=radii
-        )
-
     def _scores(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         votes, cell = checks.whole("votes", self.votes), self.inputs_.cell
         logits, pyramid = self._logits(points, features)
         if votes == 1:
             return logits, pyramid.inverse[0]
         total, points, features = logits.softmax(1), pyramid.points[0], pyramid.pooled(features, 0)
-        random = np.random.default_rng(self.random_state)
+        random = np.random.default_rng(self.random_state or 0)
         # Quarter turns, mirrors and whole-cell shifts keep the finest cells, so tiles vote as the whole scene would.
         turns = self._group(Augmentation).grid_symmetries()
         for vote in range(1, votes):
@@ -205,9 +192,7 @@ class SceneSegmenter(NetworkModel, SceneModel):
 
 def _validator(validation: Any, inputs: Inputs) -> Callable[[SceneSegmenter], dict[str, float]]:
     """Checks the validation scenes now, rather than after a tenth of the run."""
-    paired = isinstance(validation, tuple) and len(validation) == 2 and not hasattr(validation[1], "points")
-    given = validation if paired else (validation, None)
-    clouds, labels = (list(part) if isinstance(part, Iterator) else part for part in given)
+    clouds, labels = as_pair(validation)
     try:
         survey(scenes := Scenes(clouds, labels), inputs)
         scenes.class_counts()

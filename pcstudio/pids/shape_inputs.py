@@ -65,9 +65,7 @@ class ShapeInputs:
         cell = checks.number("cell, a share of a shape's radius,", cell, 1e-4, 2)
         if limits is None:
             limits = spacing.suited_limits(some, cell, LEVELS, radii)
-        elif np.ndim(limits) != 1 or len(limits) != LEVELS:
-            raise ValueError(f"limits must be {LEVELS} neighbour counts, one for each level, got {limits!r}")
-        return cls(points, cell, tuple(checks.whole("each limit", limit) for limit in limits), names)
+        return cls(points, cell, spacing.checked_limits(limits, LEVELS), names)
 
     @property
     def width(self) -> int:

@@ -105,6 +105,13 @@ class Scenes:
         return classes, counts
 
 
+def as_pair(given: Any) -> tuple[Any, Any]:
+    """(clouds, labels) from such a pair, or from clouds that carry their own. Both can be read more than once."""
+    paired = isinstance(given, tuple) and len(given) == 2 and not isinstance(given[1], Cloud)
+    clouds, labels = given if paired else (given, None)
+    return _indexable(clouds), _indexable(labels)
+
+
 def class_codes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Each label's place in the sorted `classes`; -1 for one that is not among them."""
     places = np.searchsorted(classes, labels).clip(max=len(classes) - 1)

@@ -66,9 +66,7 @@ class Inputs:
             samples.append(torch.cat([points[rows, :0], *(column[rows] for column in columns)], 1).double())
         if limits is None:
             limits = spacing.suited_limits(middles, cell, levels, radii)
-        elif np.ndim(limits) != 1 or len(limits) != levels:
-            raise ValueError(f"limits must be {levels} neighbour counts, one for each level, got {limits!r}")
-        limits = tuple(checks.whole("each limit", limit) for limit in limits)
+        limits = spacing.checked_limits(limits, levels)
         least = [
             cell * (name == "height") for name, width in zip(names, widths or (), strict=True) for _ in range(width)
         ]

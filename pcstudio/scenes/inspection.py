@@ -7,7 +7,7 @@ import numpy as np
 from pcstudio import checks, metrics
 from pcstudio.cloud import Cloud
 from pcstudio.datasets.sets import SceneSet
-from pcstudio.scenes.clouds import Scenes
+from pcstudio.scenes.clouds import Scenes, as_pair
 from pcstudio.scenes.model import SceneModel
 
 _HELD_OUT = 0.2
@@ -32,7 +32,7 @@ class Holdout:
     """
 
     def __init__(self, train: Any, test: Any, most: int = 4) -> None:
-        most, known, unseen = checks.whole("scored", most), _scenes(train), _scenes(test)
+        most, known, unseen = checks.whole("scored", most), Scenes(*as_pair(train)), Scenes(*as_pair(test))
         unseen = unseen.numbered_as(known.class_names, known.class_ids)
         kept = len(known) - max(1, round(_HELD_OUT * len(known)))
         self.fit: Any
@@ -63,11 +63,6 @@ class Holdout:
     def predicted(self, verdict: Verdict, row: int, cloud: Cloud) -> np.ndarray:
         """The labels that a verdict's model gives `scene(row)`."""
         return verdict.predicted[self.test_rows.index(row)] if row in self.test_rows else verdict.model.predict(cloud)
-
-
-def _scenes(given: Any) -> Scenes:
-    paired = isinstance(given, tuple) and len(given) == 2 and not isinstance(given[1], Cloud)
-    return Scenes(*given) if paired else Scenes(given)
 
 
 def _spread(count: int, most: int) -> list[int]:

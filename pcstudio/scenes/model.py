@@ -1,6 +1,7 @@
 """What every scene segmenter does once it can score the cells of a pyramid."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,19 +30,15 @@ class SceneModel(Estimator):
     class_ids_: np.ndarray | None  # the number that each label has in the training files
 
     def predict(self, clouds: Any, *, tile_points: int | None = None) -> Any:
-        """Each point's label."""
-        scenes = Scenes(clouds)
-        out = [self._labels(scenes.cloud(index), scenes.name(index), tile_points) for index in self._each(scenes)]
-        return out[0] if scenes.single else out
+        """Each point's label, in input order: one array for one cloud, and a list for many.
+
+        A scene of over `tile_points` points is worked through in tiles; by default, one that would need over 1.5 GB.
+        """
+        return self._answers(clouds, partial(self._labels, tile_points=tile_points))
 
     def predict_proba(self, clouds: Any, *, tile_points: int | None = None) -> Any:
         """Each point's float32 probabilities for `classes_`."""
-        scenes = Scenes(clouds)
-        out = [
-            self._per_point(scenes.cloud(index), scenes.name(index), self._probabilities, tile_points)
-            for index in self._each(scenes)
-        ]
-        return out[0] if scenes.single else out
+        return self._answers(clouds, partial(self._per_point, finish=self._probabilities, tile_points=tile_points))
 
     def evaluate(self, clouds: Any, labels: Any = None, *, tile_points: int | None = None) -> metrics.SceneScores:
         """Per-class IoU, mIoU, mean accuracy and overall accuracy over all labelled points of all the clouds."""
@@ -76,6 +73,12 @@ class SceneModel(Estimator):
     def _bytes_per_point(self) -> int:
         """The working memory of `_scores`, which sets the size of a tile."""
         return 2048
+
+    def _answers(self, clouds: Any, answer: Callable[[Cloud, str], np.ndarray]) -> Any:
+        """`answer(cloud, name)` for one cloud, or a list of them for many."""
+        scenes = Scenes(clouds)
+        out = [answer(scenes.cloud(index), scenes.name(index)) for index in self._each(scenes)]
+        return out[0] if scenes.single else out
 
     def _each(self, scenes: Scenes) -> Iterator[int]:
         self._require_fitted("inputs_")

@@ -22,18 +22,26 @@ _CELL_DIAGONAL = 1.75  # a little over √3: no point is farther than this from 
 class Pyramid:
     """Level l has cells of side `cell`·2**l on a grid anchored at the origin. Each list goes by level.
 
-    Neighbour arrays are int32, nearest first, with -1 in empty slots.
+    Neighbour arrays are int32, nearest first, with -1 in empty slots. Make one with `Pyramid.build`.
+
+    Attributes:
+        points, lengths: the (N_l, 3) cell means, packed cloud by cloud, and how many each cloud has.
+        neighbors: (N_l, H_l) rows of the level near each of its own points.
+        strided: (N_l+1, H_l) rows of the level near each point of the next.
+        upsample: (N_l,) each point's nearest in the next level.
+        radii: each level's neighbour radius, in its own cells.
+        origins: (B, 3) what was taken from each float64 cloud; zero unless it lay far out.
     """
 
     cell: float
-    points: list[Tensor]  # (N_l, 3) cell means, packed cloud by cloud
+    points: list[Tensor]
     lengths: list[Tensor]
-    neighbors: list[Tensor]  # (N_l, H_l) among the level's own points
-    strided: list[Tensor]  # (N_l+1, H_l): the next level's points into this one
-    upsample: list[Tensor]  # (N_l,): this level's nearest point in the next
+    neighbors: list[Tensor]
+    strided: list[Tensor]
+    upsample: list[Tensor]
     cells: list[Cells]
     radii: tuple[float, ...] = (RADIUS_IN_CELLS,) * 5
-    origins: Tensor | None = None  # (B, 3): what was taken from each float64 cloud; zero unless it lay far out
+    origins: Tensor | None = None
 
     @classmethod
     def build(
@@ -49,7 +57,7 @@ class Pyramid:
         """One level for each of `limits`, the most neighbours kept; `radii` are in cells of their level.
 
         `points` are (N, 3), (B, N, 3) or packed with `lengths`. A float64 cloud far from the origin is first
-        moved near it, by whole cells of the coarsest level.
+        moved near it, by whole cells of the coarsest level. `upsample=False` leaves out what only a decoder needs.
         """
         cell = checks.number("cell", cell, 1e-12, 1e12)
         limits = [checks.whole("a neighbour limit", limit, most=4096) for limit in limits]

@@ -4,10 +4,11 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pcstudio import ops
+from pcstudio import checks, ops
 from pcstudio.scenes.pyramid import Pyramid
 
 MOST_POINTS = 1 << 18  # of one scene, to measure on
@@ -69,6 +70,12 @@ def suited_limits(
         pyramid = Pyramid.build(points, cell, [most] * levels, radii=radii, upsample=False)
         counts.append([(near >= 0).sum(1) for near in pyramid.neighbors])
     return tuple(math.ceil(torch.cat(level).float().quantile(0.9).item()) for level in zip(*counts, strict=True))
+
+
+def checked_limits(limits: Sequence[int], levels: int) -> tuple[int, ...]:
+    if np.ndim(limits) != 1 or len(limits) != levels:
+        raise ValueError(f"limits must be {levels} neighbour counts, one for each level, got {limits!r}")
+    return tuple(checks.whole("each limit", limit) for limit in limits)
 
 
 def middle(points: Tensor) -> Tensor:

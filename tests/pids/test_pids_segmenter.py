@@ -180,7 +180,7 @@ def test_the_presets_have_the_published_sizes():
         ("votes", 0),
         ("report_every", 0),
         ("limits", [4, 4]),
-        ("random_state", None),
+        ("random_state", -1),
     ],
 )
 def test_a_bad_option_is_named(option, value):

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pcstudio import checks
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
 from pcstudio.npnet.fewshot import Episode, EpisodePool, summary
-from pcstudio.npnet.model import seed_of
 from pcstudio.progress import progress
 
 
@@ -34,7 +34,7 @@ class FewShotInspector:
     def __init__(
         self, train: Any, test: Any, encoder: ShapeEncoder | None, queries: int, random_state: int | None
     ) -> None:
-        self.pool, self._queries, self._seed = EpisodePool(train, test), queries, seed_of(random_state)
+        self.pool, self._queries, self._seed = EpisodePool(train, test), queries, checks.seed_of(random_state)
         self.pool.draw(2, 1, queries, 1, self._seed)  # refuses bad options and data before the encoding
         self._descriptors = self.pool.encode(encoder, np.arange(len(self.pool)))
         self._scores: dict[tuple[str, int, int], list[float]] = {}

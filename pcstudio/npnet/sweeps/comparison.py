@@ -13,7 +13,6 @@ from pcstudio.kernels.code import Code
 from pcstudio.metrics import accuracy_interval
 from pcstudio.npnet.encoding.flops import count_flops
 from pcstudio.npnet.heads.bank import HEADS
-from pcstudio.npnet.model import seed_of
 from pcstudio.npnet.sweeps.bench import Bench, Result
 from pcstudio.npnet.sweeps.corruptions import at_most, check_level, damaged
 from pcstudio.npnet.sweeps.settings import Setting, Task, choices
@@ -85,7 +84,7 @@ class Comparison:
         options: Mapping[str, Any] | None = None,
     ) -> None:
         checks.one_of("task", task, _METHODS)
-        self._bench, self._seed = Bench(train, test, task, device, cache), seed_of(random_state)
+        self._bench, self._seed = Bench(train, test, task, device, cache), checks.seed_of(random_state)
         self.task, self.test = task, self._bench.test
         self.levels = _checked_levels(task, corruptions)
         self.heads = list(dict.fromkeys(choices("head", head)))

@@ -9,7 +9,6 @@ from numpy.random import Generator
 
 from pcstudio import checks
 from pcstudio.npnet.encoding.shape_encoder import ShapeEncoder
-from pcstudio.npnet.model import seed_of
 from pcstudio.shapes.inputs import Shapes
 
 
@@ -26,7 +25,7 @@ def corrupt(
         random_state: with a shape's place in `shapes`, fixes its luck: a higher level adds to the same damage.
     """
     check_level(kind, level)
-    seed, shapes = seed_of(random_state), Shapes.of(shapes)
+    seed, shapes = checks.seed_of(random_state), Shapes.of(shapes)
     clouds = at_most(checks.whole("points", points), shapes, range(len(shapes)))
     return [damaged(cloud, kind, level, seed, place) for place, cloud in enumerate(clouds)]
 
