@@ -34,7 +34,11 @@ _TEST_STYLE: dict[str, Any] = {"marker": "o", "ms": 4, "lw": 1, "ls": (0, (3, 2)
 
 
 def ablation(table: "pd.DataFrame", *factors: str, costs: bool = True) -> StaticFigure:
-    """The score against each of `factors`, such as "sigma0". With `costs`, each gets a row with memory and time."""
+    """The score against each of `factors`, such as "sigma0". With `costs`, each gets a row with memory and time.
+
+    `table` is from `npnet.sweep`. Each curve is its longest run of rows that differ in that setting alone; of several,
+    the one with the best training score.
+    """
     if not factors:
         raise ValueError(f"name the settings to plot against, such as {', '.join(map(repr, FACTORS))}")
     curves = [_curve(table, factor) for factor in factors]
@@ -57,7 +61,8 @@ def ablation(table: "pd.DataFrame", *factors: str, costs: bool = True) -> Static
     keys["test, with 95% interval"] = Line2D([], [], color=INK, **_TEST_STYLE)
     figure.set_layout_engine("constrained", wspace=0.06, hspace=0.06, h_pad=0.08)
     columns = 2 if shape[1] == 1 else 5
-    figure.legend(keys.values(), keys, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    labels = map(matplotlib_text, keys)
+    figure.legend(keys.values(), labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     return figure
 
 

@@ -17,7 +17,8 @@ from pcstudio.plots.ablation_terms import (
     TRAINING,
     log_ticks,
 )
-from pcstudio.plots.style import ACCENT, GREY, rgb
+from pcstudio.plots.intervals import faint
+from pcstudio.plots.style import ACCENT, GREY
 
 Run = Mapping[str, Any]
 Chart = dict[str, Any]
@@ -88,10 +89,10 @@ def _points(runs: Sequence[Run], factor: str, measure: str, name: str, color: st
 
 def _band(runs: Sequence[Run], factor: str, color: str) -> Chart:
     """The test score's interval; for a single run, a bar."""
-    x, faint = [run[factor] for run in runs], "rgba({},{},{},0.14)".format(*rgb(color)[0])
+    x, shade = [run[factor] for run in runs], faint(color, 0.14)
     y = [100 * run["test_low"] for run in runs] + [100 * run["test_high"] for run in reversed(runs)]
-    line = {"color": faint, "width": 8 if len(x) == 1 else 0}
-    paint = {"fill": "toself", "fillcolor": faint, "line": line}
+    line = {"color": shade, "width": 8 if len(x) == 1 else 0}
+    paint = {"fill": "toself", "fillcolor": shade, "line": line}
     return {"x": x + x[::-1], "y": y, "mode": "lines", "hoverinfo": "skip", **paint}
 
 

@@ -18,11 +18,20 @@ from pcstudio.plots.style import INK, SEQUENTIAL, label_color, matplotlib_text
 _DASHES = {"dash": "--", "dot": ":", "dashdot": "-."}
 
 
-def static(chart: Mapping[str, Any], *, size: tuple[float, float] = (6.0, 3.6)) -> StaticFigure:
-    """A matplotlib figure, `size` inches large, of a plotly chart given as {"data": [...], "layout": {...}}."""
+def static(chart: Any, *, size: tuple[float, float] = (6.0, 3.6)) -> StaticFigure:
+    """A matplotlib figure, `size` inches large, of a plotly `Figure` or its {"data": [...], "layout": {...}}.
+
+    Lines, markers, error bars, bars, heat maps and polar lines are drawn, on one pair of axes.
+    """
     figure = StaticFigure(*size)
-    draw_chart(figure, chart)
+    draw_chart(figure, as_chart(chart))
     return figure
+
+
+def as_chart(chart: Any) -> dict[str, Any]:
+    if hasattr(chart, "to_plotly_json"):  # the figure's own method would turn its arrays into base 64
+        return {"data": [each.to_plotly_json() for each in chart.data], "layout": chart.layout.to_plotly_json()}
+    return {"data": list(chart.get("data", ())), "layout": chart.get("layout", {})}
 
 
 def draw_chart(figure: Surface, chart: Mapping[str, Any]) -> None:

@@ -1,9 +1,11 @@
 """Per-point values to colours, with the legends that explain them."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.colors import CSS4_COLORS, is_color_like, to_hex
 
 from pcstudio.cloud import as_array
 from pcstudio.plots.panels import Panel
@@ -15,6 +17,7 @@ Legend = dict[str, Any]
 
 _MAX_CLASSES = 64  # whole numbers with more values than this are a measurement, unless known to be labels
 _MAX_ENTRIES = 40
+_OVERSHOOT = 0.05  # filtered and interpolated colours stray this far out of their range
 _RELATIVE_HEIGHT = "height within each cloud"
 
 
@@ -65,11 +68,14 @@ def _per_panel(color: Any, panels: Sequence[Panel], total: int) -> list[Any]:
         if not color.ndim:
             return [color] * len(panels)
     each = len(color) in (total, len(panels)) and (total > 1 or len(panels[0].cloud) > 1)
-    if not each:
+    triple = isinstance(color, tuple) and len(color) == 3 and all(isinstance(part, Real) for part in color)
+    if triple or not each:
         return [color] * len(panels)
     if all(isinstance(choice, str) for choice in color):
         sources = {"height", "labels"}.union(*(panel.cloud.fields for panel in panels))
-        if not all(choice in sources or choice.startswith("#") for choice in color):
+        if isinstance(color, list | tuple):  # an array of words is more likely the clouds' labels
+            sources |= CSS4_COLORS.keys()
+        if not all(choice in sources or (choice.startswith("#") and is_color_like(choice)) for choice in color):
             return [np.asarray(word) for word in color[: len(panels)]]  # each cloud's class
     return list(color[: len(panels)])
 
@@ -118,8 +124,6 @@ def _read(panel: Panel, choice: Any, *, named: bool, alone: bool) -> _Values:
 
 
 def _named_color(name: str, panel: Panel) -> np.ndarray:
-    from matplotlib.colors import is_color_like, to_hex
-
     if not is_color_like(name):
         known = ["height", *(["labels"] if panel.cloud.labels is not None else []), *panel.cloud.fields]
         raise ValueError(f"color {name!r} is neither a colour nor one of this cloud's {known}")
@@ -130,10 +134,10 @@ def _as_bytes(triples: np.ndarray) -> np.ndarray:
     if triples.dtype == np.uint8 or not triples.size:
         return triples.astype(np.uint8, copy=False)
     triples = np.nan_to_num(triples.astype(np.float32), nan=0, posinf=0, neginf=0)
-    if triples.min() < 0:  # directions, such as normals
+    if triples.min() < -_OVERSHOOT * triples.max():  # directions, such as normals
         triples = triples / np.abs(triples).max() / 2 + 0.5
     top = triples.max()
-    full = 1 if top <= 1.001 else 255 if top <= 255 else 65535
+    full = 1 if top < 2 else 255 if top <= 255 * (1 + _OVERSHOOT) else 65535
     return np.rint(triples * (255 / full)).clip(0, 255).astype(np.uint8)
 
 

@@ -35,7 +35,7 @@ _NEEDED = ("task", "method", "head", "corruption", "level", "cv_score", "test_sc
 
 
 def radar(table: "pd.DataFrame", *, head: str | None = None) -> StaticFigure:
-    """The paper's Figure 1 from measured values, for `head` or else the table's first.
+    """NPNet's Figure 1 from a table of `npnet.compare`, for `head` or else the table's first.
 
     Each spoke runs from 0 to the best method's value. Costs are inverted: half the length means twice the cost.
     """
@@ -46,7 +46,10 @@ def radar(table: "pd.DataFrame", *, head: str | None = None) -> StaticFigure:
 
 
 def robustness(table: "pd.DataFrame", *, head: str | None = None) -> StaticFigure:
-    """Test accuracy and its 95% interval against the level of each corruption, for `head` or the table's first."""
+    """Test accuracy and its 95% interval against the level of each corruption, from a table of `npnet.compare`.
+
+    It shows `head`, or else the table's first.
+    """
     kinds = [kind for kind in _of_head(table, head)["corruption"].unique() if kind != "none"]
     if not kinds:
         raise ValueError("the table has clean scores only; give compare some corruptions")

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 
 from pcstudio.plots.coloring import Legend, Names, paint
 from pcstudio.plots.figure import StaticFigure, Surface
-from pcstudio.plots.panels import HOME_CAMERA, Panel, grid_columns, make_panels, omissions, panel_titles
+from pcstudio.plots.panels import Panel, checked_camera, grid_columns, make_panels, omissions, panel_titles
 from pcstudio.plots.raster import render
 from pcstudio.plots.style import INK, matplotlib_text, rgb
 
@@ -39,7 +39,7 @@ def clouds(
         titles=panel_titles(panels, total, titles),
         legends=legends,
         note=omissions(panels, total),
-        cameras=[{**HOME_CAMERA, **(camera or {})}] * len(panels),
+        cameras=[checked_camera(camera or {})] * len(panels),
         columns=columns,
         point_size=point_size,
     )

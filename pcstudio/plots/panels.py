@@ -70,6 +70,18 @@ def make_panels(data: Any, *, framed_like: Sequence[Panel] = ()) -> tuple[list[P
     return panels, total
 
 
+def checked_camera(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A whole camera, from any of its keys."""
+    camera = {name: np.asarray(value, float) for name, value in {**HOME_CAMERA, **given}.items()}
+    sound = all(
+        name in HOME_CAMERA and value.shape == np.shape(HOME_CAMERA[name]) and np.isfinite(value).all()
+        for name, value in camera.items()
+    )
+    if not sound or camera["zoom"] <= 0:
+        raise ValueError(f"a camera looks like {HOME_CAMERA}, with zoom above 0; got {given}")
+    return {name: value.tolist() for name, value in camera.items()}
+
+
 def panel_titles(panels: Sequence[Panel], total: int, titles: Any) -> list[str]:
     if titles is None:
         return [panel.title for panel in panels]

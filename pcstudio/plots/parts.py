@@ -10,7 +10,7 @@ from pcstudio.plots.style import ACCENT, GREY, PALETTE, label_color, plotly_text
 
 _IOU_AXIS = {"tickformat": ".0%", "range": [0, 1.04]}
 _JITTER = 0.618  # the golden ratio spreads a category's dots evenly across its band
-_NOT_LABELLED = "#d4d6d9"
+NO_LABEL = "#d4d6d9"
 
 
 def color_numbers(count: int) -> np.ndarray:
@@ -20,7 +20,7 @@ def color_numbers(count: int) -> np.ndarray:
 
 
 def error_colors(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    return rgb(GREY, ACCENT, _NOT_LABELLED)[np.where(truth < 0, 2, truth != predicted)]
+    return rgb(GREY, ACCENT, NO_LABEL)[np.where(truth < 0, 2, truth != predicted)]
 
 
 def part_chart(names: Sequence[str], ious: np.ndarray, means: np.ndarray, category: str) -> dict[str, Any]:

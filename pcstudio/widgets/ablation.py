@@ -17,7 +17,6 @@ from pcstudio.plots.ablation_terms import COSTS, FACTORS
 from pcstudio.widgets.ablation_controls import Adaptable
 from pcstudio.widgets.ablation_panels import Export, Key, PinnedRuns, Readout
 from pcstudio.widgets.chart import Chart
-from pcstudio.widgets.pictured import source
 from pcstudio.widgets.studio import Studio
 
 if TYPE_CHECKING:
@@ -177,8 +176,7 @@ class AblationLab(Studio):
         controls = [sigma.slider, blend.slider, *sliders, self.choice("head", "Head"), sigma.box, blend.box, tools]
         below = ([self._key], [self._pins_panel], [self._export])
         self.arrange(controls, [self.readout], list(self.charts.values()), *below)
-        self._heading.value += f"<style>{source('ablation.css')}</style>"
-        self.add_class("pcs-lab")
+        self._style("ablation")
 
     def _button(self, label: str, tooltip: str, action: Callable[[], object]) -> ipywidgets.Button:
         button = ipywidgets.Button(description=label, tooltip=tooltip)
@@ -208,7 +206,7 @@ class AblationLab(Studio):
         if set(moved) & set(_SETTINGS) or (moved and self._jobs.error):
             self._attempt(self._start)
         elif "pins" in moved and any(pin not in (*before["pins"], self._values()) for pin in self.pins):
-            self._attempt(lambda: self._start(self._runs.queued))
+            self._attempt(lambda: self._start(self._queued()))
         elif moved:
             self._attempt(self._draw)
 
@@ -229,8 +227,17 @@ class AblationLab(Studio):
         self._runs.record(*news)
         self._draw()
 
+    def _queued(self) -> list["Setting"]:
+        """What a running sweep has yet to score. One that failed or was cancelled has nothing."""
+        return self._runs.queued if super().busy and "_runs" in vars(self) else []
+
+    def _show_status(self, error: BaseException | None = None) -> None:
+        super()._show_status(error)
+        if self._seen:
+            self._sweep_button.description = "Stop" if self._queued() else "Sweep"
+
     def _sweep_or_stop(self) -> None:
-        if self._runs.queued:
+        if self._queued():
             self._start()
         else:
             self.sweep()
@@ -250,7 +257,6 @@ class AblationLab(Studio):
             self._draw_runs(runs.row(setting), rows, pins, len(runs.bench.train) + len(runs.bench.test))
             self._export.show(runs.bench.python(setting), runs.table(pinned).to_csv(index=False), len(rows))
             self._pin_button.description = "Unpin" if setting.key in [pin.key for pin in pinned.values()] else "Pin"
-            self._sweep_button.description = "Stop" if runs.queued else "Sweep"
 
     def _draw_runs(self, current: Run, rows: Sequence[Run], pins: Sequence[Run], shapes: int) -> None:
         task, axis = self._task, self.axis

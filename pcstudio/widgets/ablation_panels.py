@@ -49,12 +49,14 @@ class Readout(Tiles):
 class Key(Pictured, ipywidgets.HTML):
     """One legend for the three charts; plotly's own would push one of them off the shared baseline."""
 
+    entries: Sequence[tuple[str, str, str]] = ()
+
     def show(self, runs: Sequence[Run], factor: str) -> None:
         heads = {run.get("head") for run in runs}
-        self.entries = [("■", color, f"{head} head") for head, color in HEAD_COLORS.items() if head in heads]
-        self.entries += [("─●─", "", TRAINING), ("··○··", "", "test, with 95% interval")]
-        self.entries += [("– – –", "", "adaptive")] * any(run.get(factor) is None for run in runs)
-        self.entries.append(("◇", ACCENT, "estimate") if "shapes" in runs[-1] else ("◯", ACCENT, "current"))
+        keys = [("■", color, f"{head} head") for head, color in HEAD_COLORS.items() if head in heads]
+        keys += [("─●─", "", TRAINING), ("··○··", "", "test, with 95% interval")]
+        keys += [("– – –", "", "adaptive")] * any(run.get(factor) is None for run in runs)
+        self.entries = [*keys, ("◇", ACCENT, "estimate") if "shapes" in runs[-1] else ("◯", ACCENT, "current")]
         entries = "".join(
             f'<span><b style="color: {color or "inherit"}">{mark}</b>{name}</span>'
             for mark, color, name in self.entries
@@ -73,6 +75,8 @@ class Key(Pictured, ipywidgets.HTML):
 
 class PinnedRuns(Pictured, ipywidgets.HTML):
     """A table of the pinned runs, best training score first."""
+
+    rows: Sequence[list[str]] = ()
 
     def show(self, pins: Sequence[Run]) -> None:
         titles = ["Pin", "σ", "λ", "d", "k", "Stages", "Head", TRAINING.capitalize(), "Test", "95% interval"]

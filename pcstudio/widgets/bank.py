@@ -51,7 +51,7 @@ class BankExplorer(Studio):
         super().__init__("Bank explorer", _CAPTION, **state)
         self._build()
         self.observe(self._refresh, list(self.state))
-        self.run(partial(_inspector, train, test, encoder), self._opened, lane="bank")
+        self._prepare(partial(_inspector, train, test, encoder), self._opened, lane="bank")
 
     @property
     def result(self) -> dict[str, Any]:
@@ -105,7 +105,9 @@ class BankExplorer(Studio):
         else:
             # A map that takes a while is laid out in its own lane, and the sliders go on working meanwhile.
             ready = self.projection in self._laid_out
-            if not ready:
+            if ready:
+                self.cancel("map")  # with its error, if it had one
+            else:
                 self.run(partial(bank.places, self.projection), partial(self._mapped, self.projection), lane="map")
             self.run(partial(_view, bank, self.gamma, self.shape, self.projection if ready else "pca"), self._draw)
 
@@ -126,7 +128,7 @@ class BankExplorer(Studio):
             (f"{ballot.votes[called]:.0%} {bank.names[called]}", _verdict(ballot, true, called)),
             (f"{ballot.voters:,.1f}", f"of {len(bank.train):,} in the bank"),
         ]
-        self.tiles.show([(title, *rest) for title, rest in zip(_TILES, figures_and_notes, strict=True)])
+        self.tiles.fill(figures_and_notes)
         for name, figure in figures.items():
             self.charts[name].figure = figure
         cell = np.flatnonzero((bank.test_classes == true) & (outcome.predicted == called))

@@ -7,7 +7,7 @@ from typing import Any
 import traitlets
 from plotly.utils import PlotlyJSONEncoder
 
-from pcstudio.plots.charts import draw_chart
+from pcstudio.plots.charts import as_chart, draw_chart
 from pcstudio.plots.figure import Surface
 from pcstudio.plots.style import TEMPLATE
 from pcstudio.widgets.pictured import Pictured, source
@@ -21,14 +21,19 @@ class Chart(Pictured, PlotlyLoader):
 
     `figure` is {"data": [...], "layout": {...}} with arrays anywhere, or a plotly `Figure`, which is far slower to
     build. Pass users' text through `plots.style.plotly_text`.
+
+    Attributes:
+        height: in pixels.
+        delay: milliseconds of calm that a heavy chart waits for before it redraws.
+        picked: (trace, point) of the last click; a heat map's point is (row, column).
     """
 
     _esm = source("plotly_loader.js", "chart.js")
     _css = source("studio.css")
 
     height = traitlets.Int(300, min=50).tag(sync=True)
-    delay = traitlets.Int(0, help="Milliseconds of calm that a heavy chart waits for before it redraws.").tag(sync=True)
-    picked: Any = traitlets.Any(None, help="(trace, point) of the last click; a heat map's point is (row, column).")
+    delay = traitlets.Int(0).tag(sync=True)
+    picked: Any = traitlets.Any(None)
     _json = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, figure: Any = None, *, height: int = 300) -> None:
@@ -40,15 +45,14 @@ class Chart(Pictured, PlotlyLoader):
 
     @property
     def figure(self) -> dict[str, Any]:
+        """What is drawn, as {"data": [...], "layout": {...}}. Assign to it to redraw."""
         return self._figure
 
     @figure.setter
     def figure(self, figure: Any) -> None:
-        if hasattr(figure, "to_plotly_json"):
-            figure = {"data": [each.to_plotly_json() for each in figure.data], "layout": figure.layout.to_plotly_json()}
-        data, layout = list(figure.get("data", ())), figure.get("layout", {})
-        self._json = json.dumps({"data": data, "layout": {**layout, "template": TEMPLATE}}, cls=PlotlyJSONEncoder)
-        self._figure = {"data": data, "layout": layout}
+        chart = as_chart(figure)
+        self._json = json.dumps(chart | {"layout": {**chart["layout"], "template": TEMPLATE}}, cls=PlotlyJSONEncoder)
+        self._figure = chart
 
     def on_pick(self, callback: Callable[[int, Any], object]) -> None:
         """Call `callback(trace, point)` whenever a point, bar or cell is clicked."""

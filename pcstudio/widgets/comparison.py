@@ -17,7 +17,7 @@ from pcstudio.plots.style import INK, label_color, matplotlib_text
 from pcstudio.progress import progress
 from pcstudio.widgets.chart import BLANK, Chart
 from pcstudio.widgets.panels import Column
-from pcstudio.widgets.pictured import Pictured, source
+from pcstudio.widgets.pictured import Pictured
 from pcstudio.widgets.slider import index_stops
 from pcstudio.widgets.studio import Studio, Text
 from pcstudio.widgets.viewer import Viewer
@@ -63,7 +63,7 @@ class MethodComparison(Studio):
         arguments = {name: options.pop(name) for name in _ARGUMENTS if name in options}
         # Its own copy, or editing the data in a later cell would file new scores under the old data's name.
         data = copy.deepcopy((train, test))
-        self.run(partial(_comparison, *data, methods, **arguments, options=options), self._opened, lane="data")
+        self._prepare(partial(_comparison, *data, methods, **arguments, options=options), self._opened, lane="data")
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -85,8 +85,7 @@ class MethodComparison(Studio):
         beside = Column(self.scoreboard, self.text, self.viewer) if kinds else Column(self.scoreboard)
         radar.layout.flex, beside.layout.flex = "1 1 360px", "1.5 1 540px"
         self.arrange(controls, [radar, beside], *([curves] if curves else []))
-        self._heading.value += f"<style>{source('comparing.css')}</style>"
-        self.add_class("pcs-comparing")
+        self._style("comparing")
 
     def _opened(self, comparison: "Comparison") -> None:
         self._comparison = comparison

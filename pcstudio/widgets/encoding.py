@@ -10,6 +10,7 @@ from pcstudio.plots.responses import adaptive_chart, channel_name, fourier_chart
 from pcstudio.progress import progress
 from pcstudio.widgets.ablation_controls import Adaptable
 from pcstudio.widgets.chart import BLANK, Chart
+from pcstudio.widgets.menu import Menu
 from pcstudio.widgets.panels import Column, Tiles
 from pcstudio.widgets.slider import index_stops
 from pcstudio.widgets.studio import Studio
@@ -43,7 +44,7 @@ class EncodingExplorer(Studio):
     fixed_sigma = traitlets.CFloat(None, allow_none=True)
     fixed_blend = traitlets.CFloat(None, allow_none=True)
     dim = traitlets.Int(35, min=1)
-    code = traitlets.Enum(["adaptive", "fourier", "hybrid"], "adaptive")
+    code = traitlets.Unicode("adaptive")
     channel = traitlets.Int(min=0)
     color = traitlets.Enum(["channel", "activation"], "channel")
     shape = traitlets.Int(0, min=0)
@@ -87,7 +88,8 @@ class EncodingExplorer(Studio):
     def _build(self) -> None:
         sigma = Adaptable(self, "fixed_sigma", "sigma0", ("Bandwidth σ₀", "Fixed σ"))
         blend = Adaptable(self, "fixed_blend", None, ("Fixed λ", "Fixed λ"))
-        self._labels |= {"sigma0": "σ₀"}
+        self._labels |= {"sigma0": "σ₀", "code": "Code"}
+        self._code_menu = Menu("Code", (self.code, self.code), partial(setattr, self, "code"))
         self._channel_slider = self.slider("channel", "Channel", 0, 1)
         self._shape_slider = self.slider("shape", "Shape", 0, 0, step=1)
         thinning = self.slider("points", "Points", 8, 1024)
@@ -98,7 +100,7 @@ class EncodingExplorer(Studio):
             sigma.slider,
             blend.slider,
             self.slider("dim", "Width d", 3, 96, step=1),
-            self.choice("code", "Code", [("adaptive", "adaptive"), ("Fourier", "fourier"), ("hybrid", "hybrid")]),
+            self._code_menu,
             self._channel_slider,
             self.choice("color", "Colour by", [("channel", "channel"), ("overall activation", "activation")]),
             sigma.box,
@@ -137,6 +139,8 @@ class EncodingExplorer(Studio):
         return state, seen, {"adaptive": adaptive_chart(seen, channel), "fourier": fourier_chart(seen, channel)}
 
     def _draw(self, news: tuple[dict[str, Any], "Inspection", dict[str, Any]]) -> None:
+        from pcstudio.npnet.encoding.codes import CODES
+
         state, seen, figures = news
         assert self._inspector
         by_channel, stage = state["color"] == "channel", max(seen.level, 1)
@@ -162,6 +166,7 @@ class EncodingExplorer(Studio):
             limits=(-1, 1) if by_channel and not seen.level else None,
         )
         self.tiles.show(_tiles(state, seen))
+        self._code_menu.fill([(name, name) for name in CODES], state["code"])
         self._shape_slider.stops = index_stops(len(self._inspector))
         self._seen, self._drawn, self._layout = seen, clouds, layout
         self._result = {name: getattr(seen, name) for name in ("spread", "sigma", "blend", "points", "features")}
@@ -174,7 +179,8 @@ class EncodingExplorer(Studio):
 
 def _tiles(state: dict[str, Any], seen: "Inspection") -> list[tuple[str, str, str]]:
     spread, sigma, blend, features, channel = _TILES
-    (count, width), unused = seen.features.shape, state["code"] == "fourier" and "not used by this code"
+    count, width = seen.features.shape
+    unused = all(each.frequency for each in seen.channels) and "not used by this code"
     sigma_rule = "σ₀ · (1 + spread)" if state["fixed_sigma"] is None else "fixed"
     blend_rule = "sigmoid(10 · (spread − 0.1))" if state["fixed_blend"] is None else "fixed"
     wave = seen.channels[state["channel"]].frequency

@@ -12,7 +12,6 @@ from pcstudio.plots.style import label_color
 from pcstudio.progress import progress
 from pcstudio.widgets.chart import BLANK, Chart
 from pcstudio.widgets.panels import Tiles
-from pcstudio.widgets.pictured import source
 from pcstudio.widgets.slider import index_stops
 from pcstudio.widgets.studio import Studio, Text
 from pcstudio.widgets.viewer import Viewer
@@ -64,7 +63,7 @@ class FewShotLab(Studio):
         super().__init__("Few-shot lab", _CAPTION, **state)
         self._build()
         self.observe(self._refresh, list(self.state))
-        self.run(partial(_inspector, train, test, encoder, queries, random_state), self._opened, lane="shapes")
+        self._prepare(partial(_inspector, train, test, encoder, queries, random_state), self._opened, lane="shapes")
 
     @property
     def result(self) -> dict[str, Any]:
@@ -94,8 +93,7 @@ class FewShotLab(Studio):
         self.charts["episodes"].on_pick(self._episode_picked)
         controls = [way, shot, self.choice("head", "Head"), *rest]
         self.arrange(controls, [self.tiles], list(self.charts.values()), [self.text], [self.viewer])
-        self._heading.value += f"<style>{source('comparing.css')}</style>"
-        self.add_class("pcs-comparing")
+        self._style("comparing")
 
     def _opened(self, inspector: "FewShotInspector") -> None:
         self._inspector = inspector
@@ -136,7 +134,7 @@ class FewShotLab(Studio):
             (f"{other['accuracy']:.1%}", f"{other['head']}, on the same episodes") if other else ("…", ""),
             (f"{scores[episode]:.1%}", f"chance is {1 / current['way']:.0%}"),
         ]
-        self.tiles.show([(title, *rest) for title, rest in zip(_TILES, tiles, strict=True)])
+        self.tiles.fill(tiles)
         self.charts["shots"].figure = shots_chart(self._curve, current, shots)
 
     def _show_episode(self, lesson: "Lesson", episode: int) -> None:

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ipywidgets
 import numpy as np
 import traitlets
 
@@ -13,6 +12,7 @@ from pcstudio.plots.interactions import influence_chart, slope_chart
 from pcstudio.plots.kernel_model import kernel_model
 from pcstudio.progress import progress
 from pcstudio.widgets.chart import BLANK, Chart
+from pcstudio.widgets.menu import Menu
 from pcstudio.widgets.panels import Tiles
 from pcstudio.widgets.slider import index_stops
 from pcstudio.widgets.studio import Studio
@@ -70,7 +70,6 @@ class InteractionExplorer(Studio):
         self._inspector: Inspector | None = None
         self._probed: tuple[dict[str, Any], Probe] | None = None
         self._shown: _News | None = None
-        self._filling_menu = False
         super().__init__("Interaction explorer", _CAPTION, **{"layer": _STREET_LAYER if model is None else 0} | state)
         self._build()
         self.observe(self._refresh, list(self.state))
@@ -88,9 +87,7 @@ class InteractionExplorer(Studio):
     def _build(self) -> None:
         own = ("the layer's own", _OWN)
         self._layer_slider = self.slider("layer", "Layer", 0, 0, step=1)
-        # Tied by hand, since new options would reset a linked trait.
-        self._menu = ipywidgets.Dropdown(options=[("all", _ALL)], description="Kernel point").add_class("pcs-control")
-        self._menu.observe(self._menu_changed, "value")
+        self._menu = Menu("Kernel point", ("all", _ALL), self._menu_changed)
         controls = [
             self._layer_slider,
             self.choice("kernel_size", "Disposition", [own, *((f"{name} ({k})", k) for k, name in _SOLIDS.items())]),
@@ -155,22 +152,14 @@ class InteractionExplorer(Studio):
         self.kernel.update(news.model, titles=title, refit=False)
         for name, chart in self.charts.items():
             chart.figure = news.charts[name]
-        self.tiles.show(_tiles(probe, news.patch))
+        self.tiles.fill(_tiles(probe, news.patch))
         self._layer_slider.stops = index_stops(len(self._inspector.layers))
-        self._fill_menu(probe.names, news.focus)
+        entries = [(name, index) for index, name in enumerate(["all", *probe.names], _ALL)]
+        self._menu.fill(entries, _ALL if news.focus is None else news.focus)
         self._shown = news
 
-    def _fill_menu(self, names: list[str], focus: int | None) -> None:
-        options, self._filling_menu = (("all", _ALL), *zip(names, range(len(names)), strict=True)), True
-        with self._menu.hold_sync():
-            if self._menu.options != options:
-                self._menu.options = options
-            self._menu.value = _ALL if focus is None else focus
-        self._filling_menu = False
-
-    def _menu_changed(self, change: Any) -> None:
-        if not self._filling_menu:
-            self.kernel_point = None if change.new == _ALL else change.new
+    def _menu_changed(self, value: int) -> None:
+        self.kernel_point = None if value == _ALL else value
 
     def _picked(self, _: int, point: int) -> None:
         if self._shown:
@@ -196,13 +185,12 @@ def _gate(probe: "Probe") -> str:
     return f"trained gate of {probe.layer.name}" if probe.trained else "an untrained gate"
 
 
-def _tiles(probe: "Probe", patch: "Patch") -> list[tuple[str, str, str]]:
+def _tiles(probe: "Probe", patch: "Patch") -> list[tuple[str, str]]:
     layer, touching, slots = probe.layer, np.count_nonzero(patch.influences), probe.around.indices.shape[1]
-    figures_and_notes = [
+    return [
         (layer.name, f"reads level {layer.level}" + ", strided" * layer.strided),
         (f"{probe.radius:,.4g}", f"δ = {layer.module.extent:,.3g}, in the scan's units"),
         (f"{len(patch.offsets)}", f"in {slots} slots"),
         (f"{touching}", f"of {patch.influences.size} possible"),
         (f"{patch.gain.min():.2f} to {patch.gain.max():.2f}", "over the kernel points"),
     ]
-    return [(title, *rest) for title, rest in zip(_TILES, figures_and_notes, strict=True)]

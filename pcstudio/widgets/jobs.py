@@ -22,6 +22,7 @@ class _Cancelled(BaseException):
 class _Job:
     work: Callable[[], Any]
     draw: Callable[[Any], object]
+    needed: bool
     results: deque[Any] = field(default_factory=deque)
     progress: tuple[str, int, int] = ("", 0, 0)
     error: BaseException | None = None
@@ -38,6 +39,7 @@ class Jobs:
     def __init__(self, changed: Callable[[], None]) -> None:
         self._changed = changed
         self._latest: dict[str, _Job] = {}
+        self._owed: dict[str, _Job] = {}
         self._working: set[str] = set()
         # JupyterLab runs controls' callbacks and cells on different threads. Holding this while drawing means that
         # no request can slip in between finding a result current and showing it.
@@ -47,10 +49,12 @@ class Jobs:
         with suppress(RuntimeError):
             self._loop = asyncio.get_running_loop()
 
-    def run(self, work: Callable[[], Any], draw: Callable[[Any], object], lane: str) -> None:
+    def run(self, work: Callable[[], Any], draw: Callable[[Any], object], lane: str, *, needed: bool = False) -> None:
+        """A `needed` job that is cancelled before it is drawn starts again at `resume`."""
         with self._lock:
             self._drop(lane)
-            self._latest[lane] = _Job(work, draw)
+            self._owed.pop(lane, None)
+            self._latest[lane] = _Job(work, draw, needed)
             if lane not in self._working:
                 self._working.add(lane)
                 threading.Thread(target=self._serve, args=(lane,), name=f"pcstudio-{lane}", daemon=True).start()
@@ -59,9 +63,17 @@ class Jobs:
     def cancel(self, lane: str | None = None) -> None:
         with self._lock:
             for name in list(self._latest) if lane is None else [lane]:
+                job = self._latest.get(name)
+                if job and job.needed and (not job.finished or job.results):
+                    self._owed[name] = job
                 self._drop(name)
             self._changed()
         self._news.set()
+
+    def resume(self) -> None:
+        with self._lock:
+            for lane, job in list(self._owed.items()):
+                self.run(job.work, job.draw, lane, needed=True)
 
     @property
     def progress(self) -> tuple[str, int, int] | None:

@@ -18,7 +18,12 @@ class Tiles(Pictured, ipywidgets.HTML):
 
     def __init__(self, titles: Sequence[str]) -> None:
         super().__init__()
-        self.show([(title, "…", "") for title in titles])
+        self._titles = titles
+        self.fill([("…", "")] * len(titles))
+
+    def fill(self, figures: Sequence[tuple[str, str]]) -> None:
+        """A figure and a note under each of the titles that it began with."""
+        self.show([(title, *rest) for title, rest in zip(self._titles, figures, strict=True)])
 
     def show(self, tiles: Sequence[Tile], rough: bool = False) -> None:
         """`rough` figures are an estimate, and the last tile says of what."""

@@ -12,7 +12,6 @@ from pcstudio.plots.parts import color_numbers, error_colors, part_chart, shape_
 from pcstudio.progress import progress
 from pcstudio.widgets.chart import BLANK, Chart
 from pcstudio.widgets.panels import Tiles
-from pcstudio.widgets.pictured import source
 from pcstudio.widgets.slider import index_stops
 from pcstudio.widgets.studio import Studio, Text
 from pcstudio.widgets.viewer import Viewer
@@ -56,7 +55,7 @@ class PartExplorer(Studio):
         self._build([head] if train is None else None)
         self._order_seen = (self.order, self.shape)
         self.observe(self._refresh, list(self.state))
-        self.run(partial(_inspector, train, test, model, categories), self._opened, lane="data")
+        self._prepare(partial(_inspector, train, test, model, categories), self._opened, lane="data")
 
     @property
     def result(self) -> dict[str, Any]:
@@ -90,8 +89,7 @@ class PartExplorer(Studio):
         self.charts["shapes"].layout.flex = "1.5 1 360px"
         self.charts["shapes"].on_pick(self._dot_picked)
         self.arrange(controls, [self.tiles], [self.viewer], list(self.charts.values()), [self.text])
-        self._heading.value += f"<style>{source('comparing.css')}</style>"
-        self.add_class("pcs-comparing")
+        self._style("comparing")
 
     def _opened(self, parts: "PartInspector") -> None:
         self._parts = parts
@@ -107,7 +105,7 @@ class PartExplorer(Studio):
             if wanted != self._wanted:
                 self._wanted, self._outcome = wanted, None
                 self.cancel("main")
-                self.run(partial(parts.outcome, *wanted), self._scored, lane="fit")
+                self._prepare(partial(parts.outcome, *wanted), self._scored, lane="fit")
             elif self._outcome is not None:
                 self.run(partial(_view, parts, self._outcome, self.order, self.shape), self._draw)
 
@@ -132,7 +130,7 @@ class PartExplorer(Studio):
             (f"{result['iou']:.1%}", place),
             (result["category"], self.category if self.category == "given" else verdict),
         ]
-        self.tiles.show([(title, *rest) for title, rest in zip(_TILES, figures_and_notes, strict=True)])
+        self.tiles.fill(figures_and_notes)
         self.viewer.update(None if self.shape == self._result.get("shape") else [view["points"]] * 3, **view["paint"])
         for name, chart in self.charts.items():
             chart.figure = view["charts"][name]
@@ -165,14 +163,14 @@ def _view(parts: "PartInspector", outcome: "Outcome", order: str, shape: int | N
     # The category's parts take the first colours, whatever their numbers; another category's come after.
     shown = [*scored.tolist(), *np.setdiff1d(predicted, scored).tolist()]
     names, numbers = [parts.part_name(part, place) for part in shown], color_numbers(len(shown))
-    number_of = np.vectorize({-1: -1, **dict(zip(shown, numbers.tolist(), strict=True))}.get)
+    labels, colors = np.array(sorted(zip([-1, *shown], [-1, *numbers], strict=True))).T
     wrong = np.mean((truth != predicted)[truth >= 0])
     item = parts.test.shapes.items[shape]
     return {
         "true": true,
         "points": item.points if isinstance(item, Cloud) else item,
         "paint": {
-            "color": [number_of(truth), number_of(predicted), error_colors(truth, predicted)],
+            "color": [*colors[labels.searchsorted([truth, predicted])], error_colors(truth, predicted)],
             "names": dict(zip(numbers.tolist(), names, strict=True)),
             "titles": ["Truth", "Prediction", f"Errors: {wrong:.1%} of the points"],
         },

@@ -25,10 +25,11 @@ class Pictured:
     """A mixin for widgets that can draw themselves in matplotlib."""
 
     def picture_inches(self) -> tuple[float, float]:
-        """The picture's width and height."""
+        """The width and height of `picture()`."""
         raise NotImplementedError
 
     def draw_picture(self, figure: "Surface") -> None:
+        """Draw the widget as it stands into a matplotlib figure or subfigure."""
         raise NotImplementedError
 
     def picture(self) -> "StaticFigure":

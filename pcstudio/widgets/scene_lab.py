@@ -9,12 +9,11 @@ import ipywidgets
 import numpy as np
 import traitlets
 
-from pcstudio.plots.parts import error_colors
+from pcstudio.plots.parts import NO_LABEL, error_colors
 from pcstudio.plots.scene_charts import FREE, TRAINED, iou_chart, loss_chart, miou_chart
 from pcstudio.progress import progress
 from pcstudio.widgets.chart import BLANK, Chart
 from pcstudio.widgets.panels import Tiles
-from pcstudio.widgets.pictured import source
 from pcstudio.widgets.slider import index_stops
 from pcstudio.widgets.studio import Studio, Text
 from pcstudio.widgets.viewer import show
@@ -37,7 +36,6 @@ _TILES = (
 )
 _ARCHITECTURES = ("nas", "handcrafted-1", "handcrafted-2", "kpconv")
 _RECIPE = ("architecture", "width", "steps", "learning_rate")
-_WAITING = "#d4d6d9"
 _REPORTS, _FEWEST_STEPS, _MOST_STEPS = 100, 5, 25  # in a run, and between two; Stop takes effect at the next
 
 
@@ -80,7 +78,7 @@ class SceneLab(Studio):
         self._build()
         self.observe(self.train, _RECIPE)
         self.observe(self._look, "scene")
-        self.run(partial(_holdout, train, test, scored), self._opened, lane="data")
+        self._prepare(partial(_holdout, train, test, scored), self._opened, lane="data")
 
     @property
     def result(self) -> dict[str, Any]:
@@ -99,6 +97,7 @@ class SceneLab(Studio):
         self._stop = threading.Event()
         if self._holdout is not None:
             self._start(self._holdout)
+        self._jobs.resume()
 
     def stop(self, _: Any = None) -> None:
         """End the run within a few steps, and score the model as it then is."""
@@ -123,15 +122,14 @@ class SceneLab(Studio):
         camera = {"elevation": 36, "zoom": 1.6}
         self.viewer = show([np.empty((0, 3))] * 6, columns=3, height=180, linked=True, camera=camera)
         self.arrange([*controls, buttons], [self.tiles], list(self.charts.values()), [self.viewer], [self.text])
-        self._heading.value += f"<style>{source('comparing.css')}</style>"
-        self.add_class("pcs-comparing")
+        self._style("comparing")
 
     def _opened(self, holdout: "Holdout") -> None:
         self._holdout = holdout
         self._scene_slider.stops = index_stops(holdout.test_count)
         self.text.text = _scope(holdout)
         self._start(holdout)
-        self.run(partial(_fit_baseline, self._baseline, holdout), self._baseline_fitted, lane="baseline")
+        self._prepare(partial(_fit_baseline, self._baseline, holdout), self._baseline_fitted, lane="baseline")
 
     def _start(self, holdout: "Holdout") -> None:
         recipe = {name: getattr(self, name) for name in _RECIPE}
@@ -173,7 +171,7 @@ class SceneLab(Studio):
                 tiles.append((f"{verdict.test.miou:.1%}", f"{verdict.test.accuracy:.1%} of the points are right"))
             else:
                 tiles += [("…", "")] * 2
-        self.tiles.show([(title, *rest) for title, rest in zip(_TILES, tiles, strict=True)])
+        self.tiles.fill(tiles)
 
     def _look(self, _: Any = None) -> None:
         if self._holdout is not None:
@@ -225,12 +223,12 @@ def _view(holdout: "Holdout", scene: int, verdicts: dict[str, "Verdict"]) -> dic
     panels: list[tuple[str, Any]] = [("Truth", truth)]
     for kind in (TRAINED, FREE):
         title = kind[0].upper() + kind[1:]
-        panels.append((title, predicted[kind]) if kind in predicted else (f"{title}: not yet scored", _WAITING))
+        panels.append((title, predicted[kind]) if kind in predicted else (f"{title}: not yet scored", NO_LABEL))
     comparisons = [("The two differ on", predicted.get(FREE), predicted.get(TRAINED))]
     comparisons += [("Wrong on", truth, predicted.get(kind)) for kind in (TRAINED, FREE)]
     for words, first, second in comparisons:
         if first is None or second is None:
-            panels.append(("", _WAITING))
+            panels.append(("", NO_LABEL))
         else:
             share = np.sum((first != second) & (first >= 0)) / max(np.sum(first >= 0), 1)
             panels.append((f"{words} {share:.1%} of the points", error_colors(first, second)))

@@ -16,6 +16,7 @@ from pcstudio.widgets.slider import Slider, spread
 
 _PICTURE_WIDTH = 10.0  # inches
 _LINE = 0.2
+_INHERITED = frozenset(ipywidgets.VBox.class_trait_names())
 _PATIENCE_SECONDS = 0.3  # how long a live display waits for results to put in its picture
 
 
@@ -43,6 +44,10 @@ class Studio(Pictured, ipywidgets.VBox):
     """Subclass it, declare the state as traits, call `arrange`, and `run` work when the state changes.
 
     docs/widgets.md has a whole example.
+
+    Args:
+        title, caption: plain text, shown above the controls.
+        **state: where the subclass's traits start.
     """
 
     def __init__(self, title: str, caption: str = "", **state: Any) -> None:
@@ -84,11 +89,18 @@ class Studio(Pictured, ipywidgets.VBox):
         traitlets.link((self, name), (control, "value"))
         return control
 
+    def _style(self, name: str) -> None:
+        """Add the style sheet `name`.css, and the class that its rules go by."""
+        self._heading.value += f"<style>{source(f'{name}.css')}</style>"
+        self.add_class(f"pcs-{name}")
+
+    def _settings(self) -> list[str]:
+        return [name for name in self.trait_names() if name[0] != "_" and name not in _INHERITED]
+
     @property
     def state(self) -> dict[str, Any]:
         """The subclass's public traits. Assign a mapping to set several at once."""
-        inherited = Studio.class_trait_names()
-        return {name: getattr(self, name) for name in self.trait_names() if name not in inherited and name[0] != "_"}
+        return {name: getattr(self, name) for name in self._settings()}
 
     @state.setter
     def state(self, values: Mapping[str, Any]) -> None:
@@ -106,12 +118,17 @@ class Studio(Pictured, ipywidgets.VBox):
         """
         self._jobs.run(work, draw, lane)
 
+    def _prepare(self, work: Callable[[], Any], draw: Callable[[Any], object], *, lane: str) -> None:
+        """`run`, for work that the controls depend on: if it is cancelled, the next change of state starts it again."""
+        self._jobs.run(work, draw, lane, needed=True)
+
     def cancel(self, lane: str | None = None) -> None:
-        """Stop one lane's work, or all of it."""
+        """Stop one lane's work, or all of it. The controls go on working."""
         self._jobs.cancel(lane)
 
     @property
     def busy(self) -> bool:
+        """Whether any work is still to be done or drawn."""
         return self._jobs.progress is not None
 
     def wait(self, timeout: float | None = None) -> Self:
@@ -123,12 +140,19 @@ class Studio(Pictured, ipywidgets.VBox):
         return self
 
     def close(self) -> None:
-        self._jobs.cancel()
+        """Stop all work, take the widget off the page, and let go of its panels and its data."""
+        if self.comm is not None:  # it is also called on collecting a widget that was closed or never opened
+            self._jobs.cancel()
+            for child in self.children:
+                _close(child)
         super().close()
 
     def notify_change(self, change: Any) -> None:
+        """As in traitlets, and an observer's error also shows in the widget."""
         try:
             super().notify_change(change)
+            if change["name"] in self._settings():
+                self._jobs.resume()
         except Exception as error:
             # Raised under a control's callback, it would reach only JupyterLab's log.
             self._show_status(error)
@@ -178,6 +202,13 @@ class Studio(Pictured, ipywidgets.VBox):
             cells = row.subfigures(1, len(panels), squeeze=False, width_ratios=shares)[0]
             for panel, cell in zip(panels, cells, strict=True):
                 panel.draw_picture(cell)
+
+
+def _close(widget: ipywidgets.Widget) -> None:
+    """ipywidgets keeps every open widget, and with it whatever its callbacks lead to."""
+    for child in getattr(widget, "children", ()):
+        _close(child)
+    widget.close()
 
 
 def _share(panel: Any) -> float:

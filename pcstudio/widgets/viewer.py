@@ -12,7 +12,16 @@ from pcstudio.cloud import as_array, whole_numbers
 from pcstudio.plots.coloring import Names, paint
 from pcstudio.plots.figure import Surface
 from pcstudio.plots.grids import draw_grid, grid_inches
-from pcstudio.plots.panels import HOME_CAMERA, Panel, grid_columns, make_panels, omissions, panel_titles
+from pcstudio.plots.panels import (
+    HOME_CAMERA,
+    MAX_POINTS,
+    Panel,
+    checked_camera,
+    grid_columns,
+    make_panels,
+    omissions,
+    panel_titles,
+)
 from pcstudio.widgets.pictured import Pictured, source
 
 _KEEP: Any = object()
@@ -55,15 +64,21 @@ def show(
 
 
 class Viewer(Pictured, anywidget.AnyWidget):
-    """What `show` returns. `Viewer()` starts empty, for a widget that fills it later with `update`."""
+    """What `show` returns. `Viewer()` starts empty, for a widget that fills it later with `update`.
+
+    Attributes:
+        cameras: one camera for each panel.
+        linked, point_size: as in `show`; both may be changed.
+        picked: (panel, point) of the last click; the point is a row of the data given.
+    """
 
     _esm = source("renderer.js", "viewer.js")
     _css = source("studio.css")
 
-    cameras = traitlets.List(traitlets.Dict(), help="One camera for each panel.").tag(sync=True)
+    cameras = traitlets.List(traitlets.Dict()).tag(sync=True)
     linked = traitlets.Bool(False).tag(sync=True)
     point_size = traitlets.Float(1.0, min=0.01, max=100).tag(sync=True)
-    picked: Any = traitlets.Any(None, help="(panel, point) of the last click; the point is a row of the user's data.")
+    picked: Any = traitlets.Any(None)
 
     _geometry: Any = traitlets.List().tag(sync=True)
     _colors: Any = traitlets.List().tag(sync=True)
@@ -143,7 +158,7 @@ class Viewer(Pictured, anywidget.AnyWidget):
         rows = rows[rows != -1]  # an empty slot in a list of neighbours
         if rows.size and not 0 <= rows.min() <= rows.max() < count:
             raise ValueError(f"points must index the {count:,} points, got {rows.min()} to {rows.max()}")
-        self._marked[panel] = rows
+        self._marked[panel] = rows[:: 1 + len(rows) * len(self._panels) // (MAX_POINTS + 1)]
         self._marks = [
             each.placed(each.cloud.points[self._marked[index]]).tobytes() if len(self._marked.get(index, ())) else None
             for index, each in enumerate(self._panels)
@@ -166,17 +181,7 @@ class Viewer(Pictured, anywidget.AnyWidget):
     def _check_cameras(self, proposal: Any) -> list[dict[str, Any]]:
         if len(proposal.value) != len(self._panels):
             return self.cameras  # sent by the browser just before the panels changed
-        cameras = []
-        for given in proposal.value:
-            camera = {name: np.asarray(value, float) for name, value in {**HOME_CAMERA, **given}.items()}
-            sound = all(
-                name in HOME_CAMERA and value.shape == np.shape(HOME_CAMERA[name]) and np.isfinite(value).all()
-                for name, value in camera.items()
-            )
-            if not sound or camera["zoom"] <= 0:
-                raise ValueError(f"a camera looks like {HOME_CAMERA}, with zoom above 0; got {given}")
-            cameras.append({name: value.tolist() for name, value in camera.items()})
-        return cameras
+        return [checked_camera(given) for given in proposal.value]
 
     def _clicked(self, _: Any, click: dict[str, int], __: Any) -> None:
         if click["version"] != self._version:

@@ -75,7 +75,7 @@ studio
         lab.theme(theme)
         for words in (".pcs-tiles b", ".pcs-export code", ".gtitle", ".pcs-tools button >> text=Pin"):
             assert np.ptp(lab.screenshot(output.locator(words).first, "words").mean(axis=2)) > 120
-    assert output.locator(".pcs-lab").evaluate("(box) => box.scrollWidth <= box.clientWidth")
+    assert output.locator(".pcs-ablation").evaluate("(box) => box.scrollWidth <= box.clientWidth")
 
     lab.run("studio.k = 0")
     assert "k must be a whole number" in output.locator(".pcs-error").inner_text()
