@@ -11,25 +11,10 @@ from pcstudio.datasets import SceneSet
 from pcstudio.pids.shape_inputs import unit_shapes
 from pcstudio.search import Latency
 from pcstudio.search.pids_space import PidsSpace
-from pcstudio.search.space import Candidates, Config
+from pcstudio.search.space import Config
 from pcstudio.shapes.inputs import Shapes
 
 _DRAWS = 10_000
-
-
-class _KeptLatency(Latency):
-    """Fitted to `timings`, which are measured if there are none yet."""
-
-    def __init__(self, timings: list[float] | None, *arguments: Any, **options: Any) -> None:
-        self.timings = timings
-        super().__init__(*arguments, **options)
-
-    def measure(self, candidates: Candidates) -> np.ndarray:
-        self.timings = self.timings or super().measure(candidates).tolist()
-        return np.array(self.timings)
-
-    def costs(self, genes: np.ndarray) -> np.ndarray:
-        return self._work(genes) @ self._prices
 
 
 class Limits:
@@ -44,7 +29,8 @@ class Limits:
         settings: dict[str, Any],
         timings: list[float] | None,
     ) -> None:
-        self._space, self.timings = space, None
+        self._space = space
+        self.timings: list[float] | None = None
         self._limits: list[tuple[Callable[[np.ndarray], np.ndarray], float]] = []
         if max_gmacs is not None:
             self._add("--max-gmacs", space.costs, checks.number("--max-gmacs", max_gmacs, 0))
@@ -67,15 +53,14 @@ class Limits:
         self._limits.append((costs, most))
 
     def _allows(self, config: Config) -> bool:
-        # Evolution asks tens of thousands of times, too often to go through a frame as `encode` does.
-        genes = np.array([[field.values.index(config[name]) for name, field in self._space.fields.items()]])
+        genes = self._space.encode(config)
         return all(costs(genes)[0] <= most for costs, most in self._limits)
 
 
-def _latency(space: PidsSpace, source: Source, settings: dict[str, Any], timings: list[float] | None) -> _KeptLatency:
+def _latency(space: PidsSpace, source: Source, settings: dict[str, Any], timings: list[float] | None) -> Latency:
     """On the first training scene or shape, at the grid that the proxy chooses."""
     (config,) = space.configs(np.zeros((1, len(space.names)), int))
     inputs = source.proxy(space, settings | {"steps": 1}).fit(config).inputs_
     scenes = isinstance(source.train, SceneSet)
     cloud = source.train[0] if scenes else unit_shapes(Shapes.of(source.train.points), [0], inputs.points)[0]
-    return _KeptLatency(timings, space, cloud, cell=inputs.cell, device=settings["device"])
+    return Latency(space, cloud, cell=inputs.cell, timings=timings, device=settings["device"])

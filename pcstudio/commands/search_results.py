@@ -92,8 +92,8 @@ def _space_of(study: SavedStudy) -> PidsSpace:
 def _table(study: SavedStudy, space: PidsSpace) -> pd.DataFrame:
     """A row for each candidate, best first."""
     results, repeats = study.results, study.repeats
-    genes = space.encode(results)  # once: `space.architecture` takes milliseconds a row
-    texts = [str(space._design(config)) for config in space.configs(genes)]
+    genes = space.encode(results)
+    texts = [str(space.architecture(config)) for config in space.configs(genes)]
     table = pd.DataFrame({"architecture": texts, "gmacs": space.costs(genes)})
     table = table.assign(score=results.score, repeat_score=repeats.score[repeats.run == 1])
     table = table.join(results[["status", "error", "origin", "seed", "seconds", "versions", *space.names]])

@@ -41,7 +41,7 @@ def predictors(report: Report) -> None:
         row |= {f"paper {figure}": paper.get(name, {}).get(figure) for figure in ("tau", "scaled MSE")}
         report.rows.append(row | {"comparable": False})
     if absent := [name for name in search.PREDICTORS if name not in found.index]:
-        report.data.append(f'Not installed, and so not run: {", ".join(absent)}. They come with "pcstudio[boost]".')
+        report.data.append(f'Not installed, and so not run: {", ".join(absent)}. Add them with: pip install ".[boost]"')
     report.decimals = 3
     report.differences = [
         _OTHER_TABLE,

@@ -34,7 +34,7 @@ class Trials:
         self._course = self._model._course(*train, None, device, None)
         self._model.__dict__.update(self._course.learnt)
         self._unseen = self._model._course(*validation, None, device, self._model)
-        self._kept: dict[tuple[bool, int], Batch] = {}
+        self._kept: dict[tuple[int, int], Batch] = {}
 
     def describe(self) -> dict[str, Any]:
         """The recipe, and checksums of the data, as JSON values."""
@@ -82,7 +82,7 @@ class Trials:
         return model.score(*self._validation)
 
     def _batch(self, course: Course, step: int, architecture: Architecture) -> Batch:
-        key = (course is self._unseen, step)
+        key = (int(course is self._unseen), step)
         if (batch := self._kept.get(key)) is None:
             batch = course.batch(step, np.random.default_rng([self._model.random_state, step, 0, 1 + key[0]]))
             batch = batch._replace(pyramid=replace(batch.pyramid, cells=[]))  # only pooling reads the cells

@@ -1,6 +1,5 @@
 """What the search lab shows: a candidate's cost and alternatives, an evolution as it goes, and a real training."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -130,17 +129,11 @@ def generations(evidence: Evidence, predictor: Predictor, beta: float, rounds: i
 
 def measure(evaluate: Any, config: Config, seed: int) -> tuple[float, Any]:
     """A candidate's score and, from a `Proxy`, the first of the models that earned it."""
-    models: list[Any] = []
-    if isinstance(evaluate, Proxy):
-        fit, evaluate = evaluate.fit, copy.copy(evaluate)
-
-        def fit_and_keep(*arguments: Any) -> Any:
-            models.append(fit(*arguments))
-            return models[-1]
-
-        vars(evaluate)["fit"] = fit_and_keep
     with progress("Preparing to train", 1):
-        score = float(evaluate(dict(config), seed))
+        if isinstance(evaluate, Proxy):
+            score, model = evaluate.measure(config, seed)
+        else:
+            score, model = float(evaluate(dict(config), seed)), None
     if not np.isfinite(score):
         raise FloatingPointError(f"training diverged: the score is {score}")
-    return score, next(iter(models), None)
+    return score, model

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -26,6 +27,10 @@ class Field:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({list(self.values)})"
 
+    @cached_property
+    def place_of(self) -> dict[Any, int]:
+        return {value: place for place, value in enumerate(self.values)}
+
     def column(self, places: np.ndarray) -> Any:
         """The values at these places. Mixed kinds stay objects, so that 1 beside "auto" is still a number."""
         kinds = {type(value) for value in self.values}
@@ -35,8 +40,8 @@ class Field:
 
     def places(self, column: pd.Series) -> np.ndarray:
         """Where each value stands among this field's; -1 for one that is not among them."""
-        known = {value: place for place, value in enumerate(self.values)}
-        known = {str(value): place for value, place in known.items()} | known  # a mixed column, read from a file
+        known = {str(value): place for value, place in self.place_of.items()}  # a mixed column, read from a file
+        known |= self.place_of
         codes, seen = pd.factorize(column)
         return np.array([*(known.get(value, -1) for value in seen.tolist()), known.get(None, -1)])[codes]
 

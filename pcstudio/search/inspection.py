@@ -46,7 +46,7 @@ class Evidence:
 
     def __init__(self, source: Any, candidates: Any, scores: Any, agreement: Any, direction: str | None) -> None:
         self.evaluate: Any = source.evaluate if isinstance(source, Study) else None
-        self.constraint = source._rule.constraint if isinstance(source, Study) else None
+        self.constraint = source.constraint if isinstance(source, Study) else None
         if not isinstance(agreement, Agreement | None):
             raise ValueError(f"agreement must be an Agreement, such as Agreement.of(first, second), got {agreement!r}")
         alone = candidates is None and scores is None

@@ -119,12 +119,11 @@ class Journal:
             lines.pop()  # nothing, or a line whose writing was cut short
         with _blaming(f"{self.path} is not a study that this pcstudio can read"):
             settings, space = _parse_header(lines[0])
-        places = [{value: place for place, value in enumerate(field.values)} for field in space.fields.values()]
         trials: dict[tuple[Genes, int], Trial] = {}
         for number, line in enumerate(lines[1:], 2):
             if line.strip():
                 with _blaming(f"line {number} of {self.path} is damaged; delete it to evaluate its candidate again"):
-                    trial = _parse_trial(line, space, places)
+                    trial = _parse_trial(line, space)
                     if trials.setdefault((trial.genes, trial.run), trial) is not trial:
                         raise ValueError("it repeats an earlier line")
         self.settings, self.space, self.trials = settings, space, list(trials.values())
@@ -162,17 +161,17 @@ def _parse_header(line: bytes) -> tuple[dict[str, Any], Space]:
     return settings, Space({name: kinds[kind](values) for name, (kind, values) in settings["space"]["fields"].items()})
 
 
-def _parse_trial(line: bytes, space: Space, places: list[dict[Any, int]]) -> Trial:
+def _parse_trial(line: bytes, space: Space) -> Trial:
     fields = json.loads(line)
     config, score, error, number = (fields[name] for name in ("config", "score", "error", "number"))
     checks.one_of("origin", fields["origin"], ORIGINS)
     if not isinstance(error, str) or (score is None) != bool(error):
         raise ValueError("expected either a score or an error")
-    refused = np.array(fields["refused"], int).reshape(len(fields["refused"]), len(places))
+    refused = np.array(fields["refused"], int).reshape(len(fields["refused"]), len(space.names))
     if ((refused < 0) | (refused >= space.counts)).any():
         raise ValueError("a refused candidate is not in the space")
     return Trial(
-        genes=tuple(known[config[name]] for name, known in zip(space.names, places, strict=True)),
+        genes=tuple(field.place_of[config[name]] for name, field in space.fields.items()),
         origin=fields["origin"],
         number=None if number is None else checks.whole("number", number, 0),
         run=checks.whole("run", fields["run"], 0),

@@ -1,6 +1,7 @@
 """Latency on this machine, as a cost for evolution."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,10 @@ class Latency:
     Args:
         cloud: a typical input; by default a generated street.
         cell: the finest grid; by default one that suits the cloud.
+        timings: those of an earlier `Latency` with the same settings, to get its estimates again.
 
     Attributes:
+        timings: the milliseconds of the sampled candidates.
         error: the median relative error of the fit, on timed candidates that it did not see.
     """
 
@@ -43,6 +46,7 @@ class Latency:
         *,
         cell: float | None = None,
         samples: int = 40,
+        timings: Sequence[float] | None = None,
         device: devices.Device = None,
         random_state: Seed = 0,
     ) -> None:
@@ -57,13 +61,17 @@ class Latency:
         self._features = self._pyramid.pooled(features, 0)
 
         timed = space.sample(checks.whole("samples", samples, _FEWEST_SAMPLES), random_state)
-        relative = self._work(space.encode(timed)) / self.measure(timed)[:, None]
+        self.timings = list(timings or self.measure(timed).tolist())
+        relative = self._work(space.encode(timed)) / np.array(self.timings)[:, None]
         self._prices = _prices(relative)
         misses = [row @ _prices(np.delete(relative, index, 0)) - 1 for index, row in enumerate(relative)]
         self.error = float(np.median(np.abs(misses)))
 
     def __call__(self, candidates: Candidates) -> np.ndarray:
-        return self._work(self.space.encode(candidates)) @ self._prices
+        return self.costs(self.space.encode(candidates))
+
+    def costs(self, genes: np.ndarray) -> np.ndarray:
+        return self._work(genes) @ self._prices
 
     @torch.no_grad()
     def measure(self, candidates: Candidates) -> np.ndarray:

@@ -86,9 +86,7 @@ class PidsSpace(Space):
 
     def architecture(self, config: Mapping[str, Any]) -> Architecture:
         """The network that a config, or a row of a frame, describes."""
-        return self._design(self.configs(self.encode(config))[0])
-
-    def _design(self, config: Config) -> Architecture:
+        config = self.configs(self.encode(config))[0]
         numbers = range(1, self.stage_count + 1)
         stages = tuple(Stage(*(config[f"{name}{number}"] for name in STAGE_FIELDS)) for number in numbers)
         radii = tuple(config.get(f"radius{level}", radius) for level, radius in enumerate(Architecture.radii))
@@ -103,11 +101,11 @@ class PidsSpace(Space):
 
     def largest(self) -> Architecture:
         """The architecture with every field at its highest."""
-        return self._design(self.configs(self.counts[None] - 1)[0])
+        return self.architecture(self.configs(self.counts[None] - 1)[0])
 
     def parameters(self, candidates: Candidates) -> np.ndarray:
         """Each candidate's trainable values, for the features and classes of `workload`."""
-        designs = map(self._design, self.configs(self.encode(candidates)))
+        designs = map(self.architecture, self.configs(self.encode(candidates)))
         return np.array([design.parameters(self.workload.in_features, self.workload.classes) for design in designs])
 
     def costs(self, genes: np.ndarray) -> np.ndarray:

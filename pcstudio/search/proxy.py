@@ -82,6 +82,7 @@ class Proxy:
             raise ValueError(f"a Proxy trains the candidates of a Space.pids(...), got {space!r}")
         checks.one_of("metric", metric, ("loss", "score"))
         checks.one_of("plain_kernels", plain_kernels, (True, False))
+        checks.whole("random_state", options.get("random_state", 0), 0)  # all workers must draw the same batches
         if given := {"architecture", "width"} & set(options):
             raise ValueError(f"each candidate sets its own {' and '.join(sorted(given))}")
         self.space, self._device, self._data = space, device, (_labelled(train), _labelled(validation))
@@ -115,10 +116,14 @@ class Proxy:
         return cls(space or PidsSpace(), *parts, **recipe | options)
 
     def __call__(self, config: Mapping[str, Any], seed: int) -> float:
+        return self.measure(config, seed)[0]
+
+    def measure(self, config: Mapping[str, Any], seed: int = 0) -> tuple[float, Any]:
+        """The candidate's score, and the first of the models that earned it."""
         trials = self._trials()
-        models = (self.fit(config, seed * self._starts + start) for start in range(self._starts))
+        models = [self.fit(config, seed * self._starts + start) for start in range(self._starts)]
         scores = [-trials.loss(one, self._batches) if self._metric == "loss" else trials.score(one) for one in models]
-        return float(np.mean(scores))
+        return float(np.mean(scores)), models[0]
 
     def fit(self, config: Mapping[str, Any], seed: int = 0) -> Any:
         """The candidate as this proxy trains it: a fitted estimator, which predicts, scores and saves."""

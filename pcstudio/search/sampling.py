@@ -28,7 +28,7 @@ class Rule:
         return self._answers[genes]
 
     def allows_config(self, config: Config) -> bool:
-        return self.allows(tuple(field.values.index(config[name]) for name, field in self.space.fields.items()))
+        return self.allows(tuple(self.space.encode(config)[0].tolist()))
 
 
 class Sampler:

@@ -7,6 +7,7 @@ an (n, fields) array of each value's place in its field.
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -90,6 +91,8 @@ class Space:
     def encode(self, candidates: Candidates) -> np.ndarray:
         """Genes from a frame, one config or a list of configs. Other columns are ignored."""
         if isinstance(candidates, Mapping | pd.Series):
+            with suppress(KeyError, TypeError):  # a constraint sees many single configs, and a frame takes milliseconds
+                return np.array([[field.place_of[candidates[name]] for name, field in self.fields.items()]], np.int32)
             candidates = [candidates]
         if not isinstance(candidates, pd.DataFrame | list | tuple):
             raise ValueError(f"expected a DataFrame or dicts with the space's fields, got {type(candidates).__name__}")

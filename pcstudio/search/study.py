@@ -69,7 +69,7 @@ class Study(SavedStudy):
         self.space, self.evaluate, self.direction, self.strategy = space, evaluate, direction, strategy
         self.random_state = checks.whole("random_state", random_state, 0, 2**31 - 1)
         self.workers = workers if isinstance(workers, RayWorkers) else checks.whole("workers", workers, 0)
-        self._rule, self._journal = Rule(space, constraint), Journal(folder)
+        self.constraint, self._rule, self._journal = constraint, Rule(space, constraint), Journal(folder)
         self.folder = self._journal.folder
         self._journal.read()
         self._checked_settings()
