@@ -56,7 +56,7 @@ class NetworkModel(Estimator):
     votes: int
     report_every: int | None
     validate_every: int | None
-    random_state: int | None
+    random_state: Any  # None only outside a run, which works on a copy with its seed
 
     inputs_: Any
     classes_: np.ndarray

@@ -9,6 +9,8 @@ import ipywidgets
 class Menu(ipywidgets.Dropdown):
     """Calls `chosen(value)` for the reader's choices only. Linked to a trait, new entries would reset it."""
 
+    options: Any
+
     def __init__(self, label: str, entry: tuple[str, Any], chosen: Callable[[Any], object]) -> None:
         super().__init__(options=[entry], description=label)
         self.add_class("pcs-control")

@@ -5,12 +5,15 @@ import re
 import runpy
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import nbformat
 import pytest
+from nbconvert import HTMLExporter
 
 ROOT = Path(__file__).parents[2]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 MEND = "run tests/refresh_notebooks.py"
 SLOW_STUDIO = """
 import time
@@ -41,9 +44,28 @@ def write_notebook(path, *sources):
     return path
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_is_small_and_stores_no_state(path):
     check_stored(path)
+
+
+@pytest.fixture(scope="module")
+def exporter():
+    return HTMLExporter(template_name="basic", exclude_input=True, exclude_markdown=True)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_every_widget_and_figure_has_a_picture_in_html(path, exporter):
+    notebook = nbformat.read(path, as_version=4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    shown = [output.data for cell in cells for output in cell.outputs if "data" in output]
+    pictured = Counter(re.match(r"<?(\w*)", data["text/plain"])[1] for data in shown if "image/png" in data)
+    code = "\n".join(cell.source for cell in cells)
+    assert pictured.keys() >= set(re.findall(r"pcs\.widgets\.([A-Z]\w+)\(", code)), MEND
+    assert pictured["Viewer"] >= code.count("pcs.show("), MEND
+    assert pictured["StaticFigure"] >= sum("pcs.plots." in cell.source for cell in cells), MEND
+    assert all("image/png" in data for data in shown if re.fullmatch(r"<\w+>", data["text/plain"])), MEND
+    assert exporter.from_notebook_node(notebook)[0].count('src="data:image/png') == pictured.total()
 
 
 def test_refreshing_stores_a_picture_of_the_finished_widget(tmp_path):
