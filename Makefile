@@ -22,13 +22,13 @@ test-kernels test-npnet test-pids: THREADS := 2
 
 .PHONY: lab test benchmark $(PARTS)
 
-lab: $(VENV)/lab.stamp $(VENV)/kernels.stamp
+lab: $(VENV)/lab.stamp
 	$(BIN)/python -m pcstudio lab notebooks
 
-test: $(VENV)/test.stamp $(VENV)/kernels.stamp
+test: $(VENV)/test.stamp
 	@$(MAKE) --jobs=$(JOBS) --keep-going --no-print-directory $(WHOLE_OUTPUT) $(PARTS)
 
-$(PARTS): $(VENV)/test.stamp $(VENV)/kernels.stamp
+$(PARTS): $(VENV)/test.stamp
 
 test-lint:
 	$(BIN)/ruff check .
@@ -44,7 +44,7 @@ test-manual:
 test-notebooks:
 	TQDM_DISABLE=1 $(PYTEST) --nbval-lax --nbval-current-env notebooks
 
-benchmark: $(VENV)/benchmark.stamp $(VENV)/kernels.stamp
+benchmark: $(VENV)/benchmark.stamp
 	$(BIN)/python benchmarks/first_minutes.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/pids_speed.py
@@ -67,9 +67,4 @@ $(VENV)/test.stamp: $(VENV)/lab.stamp
 
 $(VENV)/benchmark.stamp: $(VENV)/lab.stamp
 	$(INSTALL) --editable ".[benchmark,boost]"
-	@touch $@
-
-# numba checks only a kernel's own file, so drop its cache when any of them changes.
-$(VENV)/kernels.stamp: $(wildcard kernels/*.py) | $(BIN)/python
-	rm -f kernels/__pycache__/*.nb[ic]
 	@touch $@

@@ -1,11 +1,14 @@
 """What the numba kernels share: compilation, threads and padded buffers."""
 
 import ctypes
+import hashlib
 import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -28,7 +31,18 @@ _TASKS_PER_THREAD = 16
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, keep the result on disk, and run without the interpreter lock."""
     options: dict[str, Any] = {"no_cfunc_wrapper": True}
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):  # no folder is writable, so each process compiles
+        compiled.enable_caching()
+        # numba would notice only a change to the kernel's own file, and run old helpers after an upgrade.
+        compiled._cache._cache_file._source_stamp = _sources_digest()
+    return compiled
+
+
+@cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)

@@ -15,6 +15,7 @@ import uuid
 
 import numpy as np
 import pytest
+from lab_server import once_listening
 from PIL import Image
 
 PATIENCE = 60  # seconds; generous, since CI machines are slow and nothing here is timed
@@ -175,11 +176,7 @@ def jupyter_server(chromium, tmp_path_factory):
     with (home / "log").open("w") as log:
         server = subprocess.Popen(command, cwd=home / "notebooks", env=environment, stdout=log, stderr=log)
     try:
-        deadline = time.monotonic() + 2 * PATIENCE
-        while "is running at" not in (home / "log").read_text():
-            assert server.poll() is None and time.monotonic() < deadline, (home / "log").read_text()
-            time.sleep(0.2)
-        details = json.loads(next((home / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")).read_text())
+        details = once_listening(server, home)
         yield f"http://127.0.0.1:{details['port']}", token
     finally:
         server.terminate()

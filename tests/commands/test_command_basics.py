@@ -1,17 +1,16 @@
 """The command's help and errors, `lab` and `doctor`."""
 
-import json
 import os
 import re
 import shlex
 import subprocess
 import sys
-import time
 import urllib.request
 from pathlib import Path
 
 import pytest
 import torch
+from lab_server import once_listening
 
 from pcstudio import cli
 from pcstudio.commands import doctor, lab
@@ -116,11 +115,9 @@ def test_copies_of_read_only_notebooks_can_be_saved(tmp_path, monkeypatch):
 def test_lab_serves_the_folder_and_opens_on_the_first_notebook(tmp_path):
     private = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("RUNTIME", "CONFIG", "DATA")}
     call = [sys.executable, "-m", "pcstudio", "lab", "my notes", "--no-browser", "--port", "0", "--", "--ip=127.0.0.1"]
-    server = subprocess.Popen(call, cwd=tmp_path, env=os.environ | private, stderr=subprocess.PIPE, text=True)
+    server = subprocess.Popen(call, cwd=tmp_path, env=os.environ | private, stderr=subprocess.DEVNULL)
     try:
-        next(line for line in server.stderr if "is running at" in line)
-        time.sleep(0.1)
-        facts = json.loads(next((tmp_path / "RUNTIME").glob("jpserver-*.json")).read_text())
+        facts = once_listening(server, tmp_path)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"{facts['url']}?token={facts['token']}", timeout=60) as page:
             assert f"/lab/tree/{NOTEBOOKS[0]}" in page.url
