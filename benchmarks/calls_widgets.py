@@ -7,7 +7,7 @@ time does not hide the widgets' own; calls_npnet.py and calls_pids.py time the r
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.resources import files
-from itertools import cycle
+from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,9 @@ def cases(scale: float) -> Cases:
     each = max(2, round(10 * scale))
     data = pcs.datasets.load("procedural", train_per_class=each, test_per_class=each, points=128)
     yield from viewer(scale)
-    yield from shape_widgets(*data)
-    yield from scene_widgets(scene(round(20_000 * scale)))
+    for case in chain(shape_widgets(*data), scene_widgets(scene(round(20_000 * scale)))):
+        if scale > 1 or not case[0].endswith(".picture"):  # a picture takes about as long at any size
+            yield case
     yield from figures(scale)
 
 

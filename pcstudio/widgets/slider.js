@@ -22,6 +22,10 @@ function render({ model, el }) {
     model.set("value", model.get("stops")[input.value]);
     model.save_changes();
   };
+  // JupyterLab would take the arrow keys for moving among cells.
+  input.onkeydown = (event) => {
+    if (event.key.startsWith("Arrow")) event.stopPropagation();
+  };
   for (const name of ["value", "stops", "description"]) model.on(`change:${name}`, show);
   show();
 }

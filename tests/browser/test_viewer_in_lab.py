@@ -65,3 +65,27 @@ def test_no_canvas_goes_blank(lab):
     assert len(lab.canvases()) == 23
     lab.run("first.update(color='#ff0000')")
     lab.until(lambda: mean_color(lab, oldest).argmax() == 0)
+
+
+def test_two_viewers_outlast_fifty_moves_of_a_slider_and_keep_the_camera(lab):
+    output = lab.run(
+        BALL + "import traitlets\n"
+        "class Pair(pcs.widgets.Studio):\n"
+        "    step = traitlets.Int(0)\n"
+        "pair, viewers = Pair('Pair'), [pcs.show(ball.astype('f4'), '#0000ff', height=80) for _ in range(2)]\n"
+        "pair.arrange([pair.slider('step', 'Step', 0, 50, step=1)], viewers)\n"
+        "def redraw(change):\n"
+        "    for viewer in viewers:\n"
+        "        viewer.update((ball + change.new).astype('f4'), color=(change.new / 50, 0, 0.2))\n"
+        "pair.observe(redraw, 'step')\npair"
+    )
+    lab.drag(lab.canvases(output)[0], 50, 0)
+    lab.until("viewers[0].camera != viewers[1].camera")
+    camera = lab.value("viewers[0].camera")
+    output.locator("input[type=range]").focus()
+    for _ in range(50):
+        lab.page.keyboard.press("ArrowRight")
+    lab.until("pair.step == 50")
+    first, second = lab.canvases(output)
+    lab.until(lambda: all(mean_color(lab, canvas).argmax() == 0 for canvas in (first, second)))
+    assert lab.value("viewers[0].camera") == camera
