@@ -10,6 +10,17 @@ from numpy.typing import ArrayLike
 
 from pcstudio.cloud import as_array, whole_numbers
 
+__all__ = [
+    "PartScores",
+    "SceneScores",
+    "SceneTally",
+    "accuracy_interval",
+    "calibration_error",
+    "mean_interval",
+    "part_miou",
+    "scene_scores",
+]
+
 MOST_SCENE_CLASSES = 1024
 
 
@@ -55,6 +66,13 @@ class PartScores(NamedTuple):
     shapes: np.ndarray  # each shape's IoU by the standard rule; NaN where it has no labelled point
 
 
+def shape_ious(truth: np.ndarray, predicted: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """One shape's IoU on each of `parts`; 1 for a part that is on neither side."""
+    is_right, is_given = truth == parts[:, None], predicted == parts[:, None]
+    union = (is_right | is_given).sum(1)
+    return np.where(union > 0, (is_right & is_given).sum(1) / union.clip(min=1), 1)
+
+
 def part_miou(
     truth: Sequence[ArrayLike],
     predicted: Sequence[ArrayLike],
@@ -76,11 +94,9 @@ def part_miou(
         right, given = right[right >= 0], given[right >= 0]
         if not len(right):
             continue
-        parts = np.union1d(as_array(category_parts[category]), right)[:, None]
-        is_right, is_given = right == parts, given == parts
-        union = (is_right | is_given).sum(1)
-        ious = np.where(union > 0, (is_right & is_given).sum(1) / union.clip(min=1), 1)
-        standard[index], present_only[index] = ious.mean(), ious[is_right.any(1)].mean()
+        parts = np.union1d(as_array(category_parts[category]), right)
+        ious = shape_ious(right, given, parts)
+        standard[index], present_only[index] = ious.mean(), ious[np.isin(parts, right)].mean()
     scored = ~np.isnan(standard)
     if not scored.any():
         raise ValueError("no point has a label, so there is nothing to score")

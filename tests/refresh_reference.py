@@ -46,7 +46,7 @@ def signature(thing):
 def prose(thing):
     """A docstring as Markdown: each entry under a heading such as "Args:" becomes an item."""
     words = inspect.cleandoc(thing.__doc__ or "")
-    words = re.sub(r"^(Args|Attributes|Returns):\n", r"\1:\n\n", words, flags=re.MULTILINE)
+    words = re.sub(r"^(Args|Attributes|Returns|Raises):\n", r"\1:\n\n", words, flags=re.MULTILINE)
     words = re.sub(r"^    ([\w*, ]+): ", r"- `\1`: ", words, flags=re.MULTILINE)
     return re.sub(r"^ {8}", "  ", words, flags=re.MULTILINE) + "\n" if words else ""
 

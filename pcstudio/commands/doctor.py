@@ -13,7 +13,7 @@ from pcstudio import __version__, devices
 from pcstudio.commands.console import complain, print_row, printable, reason
 from pcstudio.kernels.grid import Cells, Numbering, SearchGrid
 from pcstudio.kernels.interaction import Reach
-from pcstudio.npnet import position_code
+from pcstudio.npnet.encoding.codes import CODES, position_code
 from pcstudio.ops import unchecked
 from pcstudio.paths import cache_folder
 
@@ -64,7 +64,7 @@ def cases() -> dict[str, list[tuple]]:
 
     scene, lengths = normal(1025, 3).flatten(0, 1), torch.tensor([1025, 1025])
     reach = Reach(scene[:257], scene, rows(2050, 257, 37)[0], normal(13, 3)[0], 1.5)
-    codes = [position_code(name) for name in ("adaptive", "fourier", "hybrid")]
+    codes = [position_code(name) for name in CODES]
     return {
         "farthest_points": [(lattice(size), 129) for size in (1024, 20_001)],
         "knn": [(lattice(65), lattice(1024), 110), (lattice(65), lattice(513), 6), (lattice(301), lattice(20_001), 16)],

@@ -40,7 +40,8 @@ class Field:
 
     def places(self, column: pd.Series) -> np.ndarray:
         """Where each value stands among this field's; -1 for one that is not among them."""
-        known = {str(value): place for value, place in self.place_of.items()}  # a mixed column, read from a file
+        # A mixed column that was read from a file holds its numbers as text.
+        known: dict[Any, int] = {str(value): place for value, place in self.place_of.items()}
         known |= self.place_of
         codes, seen = pd.factorize(column)
         return np.array([*(known.get(value, -1) for value in seen.tolist()), known.get(None, -1)])[codes]

@@ -66,7 +66,8 @@ class PredictorLab(Studio):
         self._build()
         self.observe(self._start, (*_SWITCHES, "samples", "split"))
         self.observe(self._mark, "field")
-        self.run(partial(_open, (source, candidates, scores, agreement, direction), predictor), self._opened)
+        table = source, candidates, scores, agreement, direction
+        self._prepare(partial(_open, table, predictor), self._opened, lane="table")
 
     @property
     def result(self) -> dict[str, Any]:

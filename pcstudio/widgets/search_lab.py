@@ -80,7 +80,7 @@ class SearchLab(Studio):
         self.observe(self._evolve, ("beta", "rounds"))
         self.observe(self._look, "config")
         table = source, candidates, scores, agreement, direction
-        self.run(partial(_open, table, predictor), self._opened, lane="predictor")
+        self._prepare(partial(_open, table, predictor), self._opened, lane="predictor")
 
     @property
     def result(self) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.metrics import jaccard_score
 
 from pcstudio import checks, metrics
 from pcstudio.cloud import Cloud
@@ -111,8 +110,7 @@ class PartInspector:
 
         def ious(member: int, labels: np.ndarray) -> np.ndarray:
             truth = self.test.parts[self.rows[member]]
-            pair = truth[truth >= 0], predicted[member][truth >= 0]
-            return jaccard_score(*pair, labels=labels, average=None, zero_division=1.0)
+            return metrics.shape_ious(truth[truth >= 0], predicted[member][truth >= 0], np.asarray(labels))
 
         if code not in outcome.part_means:
             members = np.flatnonzero(self.codes == code).tolist()
