@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from pcstudio.search.scores import beside
+
 _RESAMPLES = 500
 _NOISE_BELOW = 1 / 3  # for normal scores, a correlation of one half
 LEAST_PAIRS = 5
@@ -46,8 +48,20 @@ class Agreement:
         return text + advice * self.mostly_noise
 
 
+def agreement_for(candidates: Any, scores: np.ndarray, given: Agreement | None) -> Agreement | None:
+    """The one given; or else the table's own, if these scores are its `score` column and it has a `repeat_score`."""
+    if not isinstance(given, Agreement | None):
+        raise ValueError(f"agreement must be an Agreement, such as Agreement.of(first, second), got {given!r}")
+    if given or not {"score", "repeat_score"} <= set(getattr(candidates, "columns", ())):
+        return given
+    if not np.array_equal(scores, beside(None, candidates["score"]), equal_nan=True):
+        return None
+    first, second = _known(scores, candidates["repeat_score"])
+    return Agreement.of(first, second) if len(first) >= LEAST_PAIRS else None
+
+
 def _known(first: Any, second: Any) -> tuple[np.ndarray, np.ndarray]:
-    first, second = np.asarray(first, float), np.asarray(second, float)
+    first, second = beside(None, first), beside(first, second)
     if first.ndim != 1 or first.shape != second.shape:
         raise ValueError(f"expected two lists of scores of one length, got shapes {first.shape} and {second.shape}")
     known = np.isfinite(first) & np.isfinite(second)

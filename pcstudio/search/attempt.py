@@ -25,6 +25,7 @@ def attempt(evaluate: Evaluate, config: dict[str, Any], seed: int) -> Outcome:
     start = time.perf_counter()
     try:
         value: Any = evaluate(config, seed)
+        value = value.item() if hasattr(value, "item") else value  # an array, tensor or Series of one number
         if not hasattr(value, "__float__"):
             raise TypeError(f"evaluate must return a number, got {value!r}")
         if not math.isfinite(score := float(value)):

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from pcstudio import checks
 from pcstudio.progress import progress
-from pcstudio.search.agreement import Agreement, kendall_tau
+from pcstudio.search.agreement import Agreement, agreement_for, kendall_tau
 from pcstudio.search.gaussian_process import GaussianProcessPredictor
 from pcstudio.search.library_predictors import (
     LightGBMPredictor,
@@ -19,7 +19,8 @@ from pcstudio.search.library_predictors import (
     XGBoostPredictor,
 )
 from pcstudio.search.neural_predictors import DensePredictor, DenseSparsePredictor, SparsePredictor
-from pcstudio.search.predictor import Predictor, line_through, scored
+from pcstudio.search.predictor import Predictor, line_through
+from pcstudio.search.scores import beside, scored
 from pcstudio.search.space import Candidates, Space, keys_of
 
 PREDICTORS: dict[str, type[Predictor]] = {
@@ -56,7 +57,8 @@ def compare_predictors(
 
     Args:
         predictors: names from `PREDICTORS` or predictors, in a list or a dict by label. By default, all installed.
-        agreement: the agreement between repeats, to show beside every score.
+        agreement: the agreement between repeats, to show beside every score. By default that of the
+            candidates' columns `score` and `repeat_score`, if they have them.
     """
     chosen = _predictors(space, predictors, random_state)
     table = _evaluate(space, candidates, scores, chosen, [None], splits, test_size, agreement, random_state)
@@ -114,8 +116,7 @@ def _predictors(space: Space, given: Chosen, seed: int) -> dict[str, Predictor]:
             checks.one_of("a predictor's name", one, PREDICTORS)
             kind: Any = PREDICTORS[one]
             one = kind(space, random_state=seed)
-        if one.space.names != space.names or one.space.describe()["fields"] != space.describe()["fields"]:
-            raise ValueError(f"the predictor {label!r} was made for a space with other fields")
+        one.require_space(space)
         chosen[label] = one
     return chosen | {"cost alone": CostAlone(space)} if space.has_cost else chosen
 
@@ -132,8 +133,8 @@ def _evaluate(
     seed: int,
 ) -> pd.DataFrame:
     """A count of None is every candidate of the training side."""
-    if not isinstance(agreement, Agreement | None):
-        raise ValueError(f"agreement must be an Agreement, such as Agreement.of(first, second), got {agreement!r}")
+    scores = beside(candidates, scores)
+    agreement = agreement_for(candidates, scores, agreement)
     genes, scores = scored(space.encode(candidates), scores)
     splits, test_size = checks.whole("splits", splits), checks.number("test_size", test_size, 0.001, 0.999)
     distinct, groups = np.unique(keys_of(genes), return_inverse=True)

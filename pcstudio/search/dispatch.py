@@ -11,7 +11,8 @@ from pcstudio.search.attempt import Outcome
 from pcstudio.search.journal import Journal, Trial
 from pcstudio.search.workers import MOST_DEATHS, Pool, lost
 
-_BROKEN_AFTER = 10
+# Errors may come from one region of the space, so quick ones get far more chances than slow ones.
+_BROKEN_AFTER, _SLOW_BROKEN_AFTER, _SLOW_SECONDS = 200, 10, 60
 _BROKEN_AT_END = 3
 
 
@@ -57,21 +58,22 @@ def dispatch(
         for worker, outcome in pool.collect():
             record(worker, outcome)
         waiting = waiting and len(traces) == before
-        if len(traces) >= _BROKEN_AFTER:
-            _stop_if_broken(journal, traces)
+        if len(traces) >= _SLOW_BROKEN_AFTER and all(traces):
+            seconds = sum(trial.seconds for trial in journal.trials[-len(traces) :])
+            if len(traces) >= _BROKEN_AFTER or seconds >= _SLOW_SECONDS:
+                _stop_as_broken(journal, traces)
         advance(len(traces) - before)
     # A few errors are proof enough if nothing ever worked, or if these very candidates did.
-    if len(traces) >= _BROKEN_AT_END and (
-        all(trial.error for trial in journal.trials) or journal.trials[-1].origin == "repeat"
-    ):
-        _stop_if_broken(journal, traces)
+    if traces and all(traces):
+        suspect = all(trial.error for trial in journal.trials) or journal.trials[-1].origin == "repeat"
+        if len(traces) >= (_BROKEN_AT_END if suspect else _SLOW_BROKEN_AFTER):
+            _stop_as_broken(journal, traces)
 
 
-def _stop_if_broken(journal: Journal, traces: list[str | None]) -> None:
-    if all(traces):
-        journal.withdraw(len(traces))
-        raise RuntimeError(
-            f"evaluate raised an error on all of its first {len(traces)} calls, so it looks broken. They were not "
-            "kept: mend it and run again. If these candidates really cannot be trained, return NaN for them or "
-            f"rule them out with constraint=. The first error:\n\n{traces[0]}"
-        )
+def _stop_as_broken(journal: Journal, traces: list[str | None]) -> None:
+    journal.withdraw(len(traces))
+    raise RuntimeError(
+        f"evaluate raised an error on all of its first {len(traces)} calls, so it looks broken. They were not "
+        "kept: mend it and run again. If these candidates really cannot be trained, return NaN for them or "
+        f"rule them out with constraint=. The first error:\n\n{traces[0]}"
+    )

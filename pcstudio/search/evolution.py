@@ -10,6 +10,7 @@ import pandas as pd
 from pcstudio import checks
 from pcstudio.progress import progress
 from pcstudio.search.predictor import Predictor
+from pcstudio.search.scores import moments
 from pcstudio.search.space import MOST_DRAWS, Config, Seed, Space, keys_of, positive_costs
 
 PAPER_BETA = 0.5
@@ -106,10 +107,8 @@ def evolve(
     population = checks.whole("population", population, most=MOST_DRAWS)
     tournament, children = checks.whole("tournament", tournament), checks.whole("children", children, most=MOST_DRAWS)
     rounds = checks.whole("rounds", rounds, 0, MOST_DRAWS // children)
-    judge, random = (
-        _Judge(space, objective, beta, cost, budget, constraint, direction),
-        np.random.default_rng(random_state),
-    )
+    judge = _Judge(space, objective, beta, cost, budget, constraint, direction)
+    random = np.random.default_rng(random_state)
     living = space.draw(min(population, space.size), random)
     ranks = judge(living, 0)
     with progress("Evolving", rounds) as advance:
@@ -138,9 +137,9 @@ class _Judge:
     ) -> None:
         checks.one_of("direction", direction, ("maximize", "minimize"))
         self._has_cost = cost is not None or space.has_cost
-        if isinstance(objective, Predictor) and objective.space.describe()["fields"] != space.describe()["fields"]:
-            raise ValueError("the predictor was made for another space")
-        if not isinstance(objective, Predictor) and not callable(objective):
+        if isinstance(objective, Predictor):
+            objective.require_space(space)
+        elif not callable(objective):
             raise ValueError(f"objective must be a fitted predictor or a function of a frame, got {objective!r}")
         self._beta = price_of(self._has_cost, beta, budget)
         self._budget = np.inf if budget is None else checks.number("budget", budget, 1e-300)
@@ -184,17 +183,14 @@ class _Judge:
     def _usual(self, scores: np.ndarray) -> tuple[float, float]:
         if isinstance(self._objective, Predictor):
             return self._objective.mean_, self._objective.scale_
-        return float(scores.mean()), float(scores.std()) or 1.0
+        return moments(scores)
 
     def _costs(self, genes: np.ndarray) -> np.ndarray:
         if self._cost is not None:
-            return positive_costs(self._cost(self._space.decode(genes)), len(genes))
+            return positive_costs(self._space.apply("cost", self._cost, genes))
         return self._space.costs(genes) if self._has_cost else np.full(len(genes), np.nan)
 
     def _scores(self, genes: np.ndarray) -> np.ndarray:
         if isinstance(self._objective, Predictor):
             return self._objective.predict_genes(genes)
-        scores = np.asarray(self._objective(self._space.decode(genes)), float)
-        if scores.shape != (len(genes),):
-            raise ValueError(f"objective must give one score for each of a frame's {len(genes)} rows, got {scores}")
-        return scores
+        return self._space.apply("objective", self._objective, genes)

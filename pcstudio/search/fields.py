@@ -64,12 +64,17 @@ class Numeric(Field):
             raise ValueError(f"a numeric field holds only numbers, got {list(self.values)}")
         self.values, self.tower = tuple(sorted(self.values)), tower
 
+    def column(self, places: np.ndarray) -> Any:
+        return np.array(self.values)[places]
+
     def places(self, column: pd.Series) -> np.ndarray:
         """A number that passed through a text file or float32 still finds its value."""
         numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
         values = np.array(self.values, float)
         nearest = np.searchsorted((values[:-1] + values[1:]) / 2, numbers)
-        return np.where(np.abs(values[nearest] - numbers) <= 1e-6 * np.abs(values[nearest]), nearest, -1)
+        nearest[~(np.abs(values[nearest] - numbers) <= 1e-6 * np.abs(values[nearest]))] = -1
+        exact = super().places(column)  # rounding cannot tell 0.3 from 0.1 + 0.2, nor very large integers apart
+        return np.where(exact < 0, nearest, exact)
 
 
 def field_of(values: Any) -> Field:

@@ -9,13 +9,14 @@ import pandas as pd
 from sklearn.base import clone
 
 from pcstudio import checks
-from pcstudio.search.agreement import LEAST_PAIRS, Agreement, kendall_tau
+from pcstudio.search.agreement import LEAST_PAIRS, Agreement, agreement_for, kendall_tau
 from pcstudio.search.comparison import CostAlone
 from pcstudio.search.neural_predictors import DenseSparsePredictor
 from pcstudio.search.pids_space import PidsSpace
-from pcstudio.search.predictor import Predictor, scored
+from pcstudio.search.predictor import Predictor
 from pcstudio.search.proxy import Proxy
 from pcstudio.search.saved_study import SavedStudy
+from pcstudio.search.scores import beside, scored
 from pcstudio.search.shipped import street_table
 from pcstudio.search.space import Space, keys_of
 from pcstudio.search.study import Study
@@ -47,8 +48,6 @@ class Evidence:
     def __init__(self, source: Any, candidates: Any, scores: Any, agreement: Any, direction: str | None) -> None:
         self.evaluate: Any = source.evaluate if isinstance(source, Study) else None
         self.constraint = source.constraint if isinstance(source, Study) else None
-        if not isinstance(agreement, Agreement | None):
-            raise ValueError(f"agreement must be an Agreement, such as Agreement.of(first, second), got {agreement!r}")
         alone = candidates is None and scores is None
         if isinstance(source, SavedStudy) and alone:
             agreement, direction = agreement or source.agreement, direction or source.direction
@@ -65,11 +64,9 @@ class Evidence:
         columns = set(getattr(candidates, "columns", ())) - set(source.names)
         if scores is None and "score" not in columns:
             raise ValueError('expected scores, or candidates with a column "score" that is not a field of the space')
-        self.genes, self.scores = scored(source.encode(candidates), candidates["score"] if scores is None else scores)
-        repeated = {"score", "repeat_score"} <= columns
-        if repeated and (scores is None or np.array_equal(scores, candidates["score"], equal_nan=True)):
-            agreement = agreement or _agreement(candidates[["score", "repeat_score"]])
-        self.agreement: Agreement | None = agreement
+        scores = beside(candidates, candidates["score"] if scores is None else scores)
+        self.genes, self.scores = scored(source.encode(candidates), scores)
+        self.agreement = agreement_for(candidates, scores, agreement)
         self.costs = source.costs(self.genes) if source.has_cost else None
         self.cost_name, self.cost_unit = ("MACs", "GMACs") if isinstance(source, PidsSpace) else ("Cost", "Cost")
 
@@ -90,8 +87,7 @@ class Evidence:
             return DenseSparsePredictor(self.space)
         if not isinstance(given, kind):
             raise ValueError(f"predictor must be a {kind.__name__}, got {type(given).__name__}")
-        if list(given.space.describe()["fields"].items()) != list(self.space.describe()["fields"].items()):
-            raise ValueError("the predictor was made for a space with other fields")
+        given.require_space(self.space)
         return given
 
     def fit(self, predictor: Predictor, split: int, samples: int) -> Fit:
@@ -152,8 +148,3 @@ def flattened(embeddings: pd.DataFrame) -> tuple[pd.DataFrame, float]:
     places *= np.where((places**3).sum(0) < 0, -1, 1)  # an axis has no sign, and should not flip between epochs
     share = (lengths[:2] ** 2).sum() / ((lengths**2).sum() or 1)
     return pd.DataFrame(places, embeddings.index, ["x", "y"]), float(share)
-
-
-def _agreement(pairs: pd.DataFrame) -> Agreement | None:
-    values = pairs.to_numpy(float, na_value=np.nan)
-    return Agreement.of(*values.T) if np.isfinite(values).all(1).sum() >= LEAST_PAIRS else None

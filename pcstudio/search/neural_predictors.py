@@ -18,7 +18,8 @@ from pcstudio.devices import Device
 from pcstudio.io.states import check_like
 from pcstudio.progress import progress
 from pcstudio.search import networks, saved_spaces
-from pcstudio.search.predictor import Predictor, line_through, standardized
+from pcstudio.search.predictor import Predictor, line_through
+from pcstudio.search.scores import beside, standardized
 from pcstudio.search.space import Candidates, Space
 from pcstudio.search.training import COURSES, Scale, train
 
@@ -61,7 +62,7 @@ class NeuralPredictor(Predictor):
 
     def fitting(self, candidates: Candidates, scores: Any) -> Iterator[Self]:
         """Fit an epoch at a time, yielding a fitted copy after each. This predictor changes only at the end."""
-        genes, scores, mean, scale = standardized(self.space.encode(candidates), scores)
+        genes, scores, mean, scale = standardized(self.space.encode(candidates), beside(candidates, scores))
         for network, targets in self._epochs(genes, scores):
             learnt = {"network_": copy.deepcopy(network), "targets_": targets, "mean_": mean, "scale_": scale}
             fitted = copy.copy(self)

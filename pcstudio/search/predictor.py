@@ -7,6 +7,7 @@ import numpy as np
 from pcstudio import checks
 from pcstudio.estimator import Estimator
 from pcstudio.search.agreement import kendall_tau
+from pcstudio.search.scores import beside, standardized
 from pcstudio.search.space import Candidates, Space
 
 
@@ -18,14 +19,14 @@ class Predictor(Estimator):
 
     def fit(self, candidates: Candidates, scores: Any) -> Self:
         """Candidates whose score is missing, such as a study's failures, are left out."""
-        return self.fit_genes(self.space.encode(candidates), scores)
+        return self.fit_genes(self.space.encode(candidates), beside(candidates, scores))
 
     def predict(self, candidates: Candidates) -> np.ndarray:
         return self.predict_genes(self.space.encode(candidates))
 
     def score(self, candidates: Candidates, scores: Any) -> float:
         """Kendall's τ between predicted and measured scores."""
-        return kendall_tau(self.predict(candidates), scores)
+        return kendall_tau(self.predict(candidates), beside(candidates, scores))
 
     def fit_genes(self, genes: np.ndarray, scores: Any) -> Self:
         genes, scores, mean, scale = standardized(genes, scores)
@@ -36,6 +37,11 @@ class Predictor(Estimator):
     def predict_genes(self, genes: np.ndarray) -> np.ndarray:
         self._require_fitted("scale_")
         return self.mean_ + self.scale_ * np.asarray(self._predict(genes), float) if len(genes) else np.empty(0)
+
+    def require_space(self, space: Space) -> None:
+        """Genes mean the same to two spaces only if their fields and values are alike, and in one order."""
+        if list(self.space.describe()["fields"].items()) != list(space.describe()["fields"].items()):
+            raise ValueError(f"this {type(self).__name__} was made for a space with other fields, or in another order")
 
     def _fit(self, genes: np.ndarray, scores: np.ndarray) -> None:
         raise NotImplementedError
@@ -51,24 +57,6 @@ class Predictor(Estimator):
             f"cannot save a {type(self).__name__}: only the neural predictors fit in a file that holds no code. "
             "Keep its table and fit it again"
         )
-
-
-def scored(genes: np.ndarray, scores: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The candidates that have a score, and their scores."""
-    scores = np.asarray(scores, float)
-    if scores.shape != (len(genes),):
-        raise ValueError(f"expected a score for each of {len(genes)} candidates, got shape {scores.shape}")
-    known = np.isfinite(scores)
-    if known.sum() < 2:
-        raise ValueError(f"a predictor needs at least 2 candidates with a score, got {known.sum()}")
-    return genes[known], scores[known]
-
-
-def standardized(genes: np.ndarray, scores: Any) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """What `scored` gives, in standard scores, then the mean and scale that were taken out."""
-    genes, scores = scored(genes, scores)
-    mean, scale = float(scores.mean()), float(scores.std()) or 1.0
-    return genes, (scores - mean) / scale, mean, scale
 
 
 def line_through(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:

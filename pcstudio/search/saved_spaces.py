@@ -46,7 +46,8 @@ def space_from(state: dict[str, Any]) -> Space:
         whole.workload = Workload(**counts)  # type: ignore[arg-type]
     elif "rows" in state:
         cost = None if state["costs"] is None else "cost of " + max(space.names, key=len)  # no field's name
-        table = space.decode(state["rows"])
+        categories = {name: "category" for name, field in space.fields.items() if field.categorical}
+        table = space.decode(state["rows"]).astype(categories)
         whole = TableSpace(table.assign(**{cost: state["costs"]}) if cost else table, cost=cost)
     else:
         return space

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pcstudio import checks
-from pcstudio.search.fields import Field, field_of
+from pcstudio.search.fields import Categorical, Field, field_of
 
 if TYPE_CHECKING:
     from pcstudio.search.pids_space import PidsSpace
@@ -129,7 +129,21 @@ class Space:
     def costs(self, genes: np.ndarray) -> np.ndarray:
         if self._cost is None:
             raise ValueError("this space has no cost; give it one with cost=")
-        return positive_costs(self._cost(self.decode(genes)), len(genes))
+        return positive_costs(self.apply("cost", self._cost, genes))
+
+    def apply(self, name: str, function: Callable[[pd.DataFrame], Any], genes: np.ndarray) -> np.ndarray:
+        """The number that a user's function of a frame gives for each candidate."""
+        expected = (
+            f"{name} is called with a DataFrame of candidates, and must give one number for each row. For a "
+            'function f of one config, pass lambda frame: [f(config) for config in frame.to_dict("records")]'
+        )
+        try:
+            values = np.asarray(function(self.decode(genes)), float)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise ValueError(f"{name} raised {type(error).__name__}: {error}\n{expected}") from error
+        if values.shape not in ((len(genes),), (len(genes), 1)):
+            raise ValueError(f"{name} gave shape {values.shape} for {len(genes)} candidates.\n{expected}")
+        return values.ravel()
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         count = checks.whole("count", count, 0, min(self.size, MOST_DRAWS))
@@ -167,16 +181,20 @@ class TableSpace(Space):
     def __init__(self, frame: pd.DataFrame, *, cost: str | None = None) -> None:
         if not isinstance(frame, pd.DataFrame) or frame.empty or not frame.columns.is_unique:
             raise ValueError("expected a DataFrame with a row for each candidate and a distinct name for each column")
+        if not all(isinstance(name, str) for name in frame.columns):
+            raise ValueError("the table's column names must be text; frame.rename(columns=str) makes them so")
         if cost is not None and cost not in frame:
             raise ValueError(f"cost must name one of the columns {list(frame.columns)}, got {cost!r}")
         if gaps := frame.columns[frame.isna().any()].tolist():
             raise ValueError(f"{gaps} have empty cells; pandas reads None and NA so, unless keep_default_na=False")
         # Values and rows are sorted, so that the order of a table's rows changes nothing.
-        super().__init__({name: set(frame[name].tolist()) for name in frame.columns if name != cost})
+        super().__init__({name: _values_of(frame[name]) for name in frame.columns if name != cost})
         genes = self.encode(frame)
-        self._keys, firsts = np.unique(keys_of(genes), return_index=True)
+        self._keys, firsts, rows = np.unique(keys_of(genes), return_index=True, return_inverse=True)
         self._rows = genes[firsts]
-        self._costs = None if cost is None else positive_costs(frame[cost], len(frame))[firsts]
+        self._costs: np.ndarray | None = None
+        if cost is not None:  # a candidate that is listed twice costs the larger
+            self._costs = pd.Series(positive_costs(frame[cost])).groupby(rows).max().to_numpy()
 
     @property
     def size(self) -> int:
@@ -201,14 +219,19 @@ class TableSpace(Space):
         for _ in range(_MUTATION_TRIES):
             children[absent] = super().children(parents[absent], random)
             absent[absent] = self._find(children[absent]) < 0
-        # In a sparse table no row may be one change away; then the child is one of the nearest.
+        # In a sparse table no row may be one change away. The nth nearest then has a chance of about 1/n: with the
+        # nearest alone, two rows would breed each other for ever.
         lonely = np.flatnonzero(absent)
         distinct, which = np.unique(parents[lonely], axis=0, return_inverse=True)
         for index, parent in enumerate(distinct):
             changes = (self._rows != parent).sum(1)
             changes[changes == 0] = len(parent) + 1
             places = lonely[which == index]
-            children[places] = self._rows[random.choice(np.flatnonzero(changes == changes.min()), len(places))]
+            order = np.argsort(changes, kind="stable")
+            changes = changes[order]
+            drawn = changes[(self.size ** random.random(len(places))).astype(int) - 1]
+            equals = np.searchsorted(changes, drawn), np.searchsorted(changes, drawn, "right")
+            children[places] = self._rows[order[random.integers(*equals)]]
         return children
 
     def describe(self) -> dict[str, Any]:
@@ -228,8 +251,14 @@ def first_occurrences(genes: np.ndarray) -> np.ndarray:
     return np.sort(np.unique(keys_of(genes), return_index=True)[1])
 
 
-def positive_costs(values: Any, count: int) -> np.ndarray:
+def positive_costs(values: Any) -> np.ndarray:
     costs = np.asarray(values, float)
-    if costs.shape != (count,) or not (np.isfinite(costs) & (costs > 0)).all():
-        raise ValueError(f"expected a positive, finite cost for each of {count} candidates, got {costs}")
+    if (wrong := ~np.isfinite(costs) | (costs <= 0)).any():
+        raise ValueError(f"a cost must be positive and finite, got {costs[wrong][0]}")
     return costs
+
+
+def _values_of(column: pd.Series) -> Any:
+    values = set(column.tolist())
+    unordered = isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered
+    return Categorical(values) if unordered else values

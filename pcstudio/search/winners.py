@@ -10,7 +10,7 @@ from pcstudio.paths import PathLike
 from pcstudio.search.attempt import Evaluate
 from pcstudio.search.comparison import PREDICTORS
 from pcstudio.search.evolution import evolve, fitness_of, price_of
-from pcstudio.search.predictor import scored
+from pcstudio.search.scores import beside, scored, standardized
 from pcstudio.search.space import Candidates, Space, first_occurrences
 from pcstudio.search.study import Study
 
@@ -47,7 +47,7 @@ def compare_searches(
     """
     winners = checks.whole("winners", winners)
     study = Study(space, retrain, folder, random_state=random_state, strategy="random", workers=workers)
-    genes, scores = scored(space.encode(candidates), scores)
+    genes, scores = scored(space.encode(candidates), beside(candidates, scores))
     chosen = {"random": space.decode(_fittest(space, genes, scores, price_of(space.has_cost, beta, budget), budget))}
     for name in _EVOLVED:
         kind: Any = PREDICTORS[name]
@@ -66,7 +66,7 @@ def compare_searches(
 
 def _fittest(space: Space, genes: np.ndarray, scores: np.ndarray, beta: float, budget: float | None) -> np.ndarray:
     costs = space.costs(genes) if space.has_cost else np.ones(len(genes))
-    order = np.argsort(-fitness_of((scores - scores.mean()) / (scores.std() or 1), costs, beta), kind="stable")
+    order = np.argsort(-fitness_of(standardized(genes, scores)[1], costs, beta), kind="stable")
     ranked = genes[order[costs[order] <= (budget or np.inf)]]
     if not len(ranked):
         raise ValueError(f"no candidate is within the budget of {budget:g}; the cheapest costs {costs.min():g}")

@@ -66,6 +66,25 @@ def test_failed_scores_and_tiny_spaces_do_no_harm():
         evolve(space, near_six, budget=2)
 
 
+def test_the_best_row_of_a_sparse_table_is_found():
+    frame = SPACE.sample(500)
+    found = evolve(Space.from_table(frame), near_six, **SMALL)
+    assert found.scores.max() == near_six(frame).max() > found.scores[found.rounds == 0].max()
+
+
+def test_a_predictor_whose_fields_are_in_another_order_is_refused():
+    frame = SPACE.sample(10)
+    forest = RandomForestPredictor(SPACE, trees=2).fit(frame, frame.x0)
+    with pytest.raises(ValueError, match="another order"):
+        evolve(Space(dict(reversed(SPACE.fields.items()))), forest)
+
+
+@pytest.mark.parametrize("objective", [lambda c: 1 if c["x0"] > 2 else 0, lambda c: sum(c.values()), lambda c: 1.0])
+def test_a_function_of_one_config_is_explained(objective):
+    with pytest.raises(ValueError, match="function f of one config"):
+        evolve(SPACE, objective)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_front_is_what_nothing_dominates(seed):
     costs, scores = np.random.default_rng(seed).integers(12, size=(2, 60))

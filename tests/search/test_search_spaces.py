@@ -6,6 +6,7 @@ import pytest
 
 import pcstudio as pcs
 from pcstudio.search import Categorical, Numeric, Space
+from pcstudio.search.saved_spaces import space_from, state_of
 
 MIXED = {"rate": [0.1, 0.001, 0.01], "act": ["relu", "gelu"], "depth": [None, 2, "auto"], "bias": [True, False]}
 
@@ -89,9 +90,31 @@ def test_a_table_offers_only_its_rows_in_any_order():
     assert space.describe() != Space.from_table(frame[1:], cost="flops").describe()
 
 
-def test_rows_with_no_neighbour_mutate_to_the_nearest():
+def test_a_tables_dtypes_and_close_numbers_are_kept():
+    frame = pd.DataFrame(
+        {
+            "kernel": pd.Categorical([5, 13, 7]),
+            "depth": pd.Categorical([1, 2, 3], ordered=True),
+            "name": 2**60 + np.arange(3),
+            "rate": [0.6, 0.1 * 6, 0.3],
+        }
+    )
+    space = Space.from_table(frame)
+    assert [field.categorical for field in space.fields.values()] == [True, False, False, False]
+    assert space.configs(space.encode(frame)) == frame.to_dict("records")
+    assert space_from(state_of(space)).describe() == space.describe()
+    assert Space({"drop": [0, 0.1]}).sample(2)["drop"].dtype == float
+
+
+def test_a_candidate_listed_twice_costs_the_larger():
+    frame = pd.DataFrame({"a": [1, 2, 1], "ms": [3.0, 9.0, 4.0]})
+    for rows in (frame, frame[::-1]):
+        assert Space.from_table(rows, cost="ms").cost(frame).tolist() == [4, 9, 4]
+
+
+def test_rows_with_no_neighbour_mutate_to_any_other_but_mostly_the_nearest():
     space = Space.from_table(pd.DataFrame({"a": [0, 1, 2], "b": [0, 1, 2], "c": [0, 0, 1]}))
-    assert space.mutate({"a": 0, "b": 0, "c": 0}).values.tolist() == [[1, 1, 0]]
+    assert space.mutate([{"a": 0, "b": 0, "c": 0}] * 200).a.value_counts().index.tolist() == [1, 2]
     assert len(Space({"only": [1]}).mutate({"only": 1})) == 1
 
 
@@ -114,6 +137,8 @@ def test_features_are_one_hot_or_scaled():
         (lambda: Space({"a": [0, 2]}, cost=lambda frame: frame.a).cost({"a": 0}), "positive"),
         (lambda: Space.from_table(pd.DataFrame({"a": [1, None]})), "empty cells"),
         (lambda: Space.from_table(table(), cost="macs"), "one of the columns"),
+        (lambda: Space.from_table(pd.DataFrame(np.eye(2))), "names must be text"),
+        (lambda: Space({"a": [1, 2]}, cost=lambda config: 1).cost({"a": 1}), "cost is called with a DataFrame"),
         (lambda: Space.pids("tiny"), "compact"),
     ],
 )

@@ -132,8 +132,27 @@ def test_a_broken_function_is_reported_and_costs_no_budget(tmp_path, broken, bud
     evaluate = Counted(broken)
     with pytest.raises(RuntimeError, match=r"(?s)looks broken.*(KeyError|TypeError)"):
         Study(SPACE, evaluate, tmp_path).run(budget)
-    assert len(evaluate.calls) == min(budget, 10) and Study.open(tmp_path).results.empty
+    assert len(evaluate.calls) == min(budget, SPACE.size, 200) and Study.open(tmp_path).results.empty
     assert Study(SPACE, bowl, tmp_path).run(3).results.status.tolist() == ["done"] * 3
+
+
+def test_slow_errors_stop_a_study_sooner(tmp_path, monkeypatch):
+    monkeypatch.setattr("pcstudio.search.dispatch._SLOW_SECONDS", 0)
+    evaluate = Counted(lambda config, seed: config["typo"])
+    with pytest.raises(RuntimeError, match="looks broken"):
+        Study(SPACE, evaluate, tmp_path).run(50)
+    assert len(evaluate.calls) == 10
+
+
+def test_a_region_that_raises_may_come_first(tmp_path):
+    first = Study(SPACE, bowl, tmp_path / "plain", strategy="random").run(15).results[SPACE.names].to_dict("records")
+    study = Study(SPACE, lambda config, seed: 1 / (config not in first), tmp_path / "region").run(18)
+    assert study.results.status.tolist() == ["failed"] * 15 + ["done"] * 3
+
+
+@pytest.mark.parametrize("wrap", [np.float32, np.atleast_1d, pd.Series, lambda x: torch.tensor(x, requires_grad=True)])
+def test_a_score_may_be_any_single_number(tmp_path, wrap):
+    assert Study(SPACE, lambda config, seed: wrap(0.5), tmp_path).run(1).best.score == 0.5
 
 
 def test_candidates_that_all_diverge_are_kept_with_a_warning(tmp_path):

@@ -1,0 +1,51 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from pcstudio.search import Agreement, DenseSparsePredictor, GaussianProcessPredictor, Space, compare_predictors
+
+SPACE = Space({"a": range(1, 7), "b": range(1, 7)})
+ROWS = SPACE.sample(30)
+SCORES = ROWS.a + 0.1 * ROWS.b
+
+
+def fitted(rows, scores):
+    return GaussianProcessPredictor(SPACE).fit(rows, scores)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        fitted,
+        lambda rows, scores: fitted(ROWS, SCORES).score(rows, scores),
+        lambda rows, scores: next(DenseSparsePredictor(SPACE).fitting(rows, scores)),
+        lambda rows, scores: compare_predictors(SPACE, rows, scores),
+        lambda rows, scores: Agreement.of(rows.a, scores),
+    ],
+)
+def test_scores_in_another_order_than_their_candidates_are_refused(call):
+    with pytest.raises(ValueError, match="index in another order"):
+        call(ROWS[::-1], SCORES)
+
+
+def test_a_shared_shuffle_an_unrelated_index_and_missing_scores_are_fine():
+    assert fitted(ROWS[::-1], SCORES[::-1]).score(ROWS, SCORES) > 0.9
+    assert fitted(ROWS[10:], pd.Series([pd.NA, None, *SCORES[12:]])).score(ROWS, SCORES) > 0.8
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_units_do_not_matter(unit):
+    plain = fitted(ROWS, SCORES).predict(ROWS)
+    np.testing.assert_allclose(fitted(ROWS, SCORES * unit).predict(ROWS) / unit, plain, rtol=1e-4)
+
+
+def test_one_wild_score_leaves_the_order_of_the_rest():
+    wild = SCORES.where(SCORES.rank() > 1, -1e30)
+    assert DenseSparsePredictor(SPACE, width=64).fit(ROWS, wild).score(ROWS, SCORES) > 0.7
+
+
+def test_a_tables_own_repeats_stand_beside_its_scores_only():
+    table = ROWS.assign(score=SCORES, repeat_score=SCORES[:8])
+    options = {"predictors": "gaussian-process", "splits": 1}
+    assert compare_predictors(SPACE, table, table.score, **options).repeat_tau.item() == pytest.approx(1)
+    assert "repeat_tau" not in compare_predictors(SPACE, table, table.b, **options)
