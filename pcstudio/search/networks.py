@@ -187,8 +187,11 @@ def _xavier(rows: int, columns: int, random: np.random.Generator) -> Tensor:
 def _logarithms(field: Field) -> np.ndarray:
     """ln(1 + x) of each value, or of its place if it is no number.
 
-    Fractions are counted in the smallest of them, so that learning rates stay apart.
+    Fractions are counted in the smallest of them, so that learning rates stay apart. A numeric field of many values
+    gives their ranks instead: the logarithm would split signed measurements in two, around whichever is nearest 0.
     """
+    if not field.categorical and len(field.values) > _MOST_BINS:
+        return np.linspace(0, 2, len(field.values), dtype=np.float32)
     counted = all(isinstance(value, int | float) for value in field.values)
     values = np.array(field.values if counted else range(len(field.values)), float)
     unit = np.abs(values[values != 0]).min(initial=1)

@@ -49,3 +49,10 @@ def test_a_tables_own_repeats_stand_beside_its_scores_only():
     options = {"predictors": "gaussian-process", "splits": 1}
     assert compare_predictors(SPACE, table, table.score, **options).repeat_tau.item() == pytest.approx(1)
     assert "repeat_tau" not in compare_predictors(SPACE, table, table.b, **options)
+
+
+def test_a_column_of_signed_measurements_is_learnt():
+    frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=120), "op": ["a", "b"] * 60})
+    frame.loc[0, "x"] = 1e-12
+    predictor = DenseSparsePredictor(Space.from_table(frame)).fit(frame[:60], frame.x[:60])
+    assert predictor.score(frame[60:], frame.x[60:]) > 0.9
