@@ -140,7 +140,7 @@ def test_a_save_killed_midway_leaves_the_old_file(saved):
     before = saved.read_bytes()
     script = (
         "import os, signal, sys, numpy as np; from pcstudio.io import container;"
-        "container.npy.write_array = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL);"
+        "container.add_array = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL);"
         "container.save(sys.argv[1], {'rows': np.zeros(9)})"
     )
     assert subprocess.run([sys.executable, "-c", script, saved], check=False).returncode == -signal.SIGKILL
