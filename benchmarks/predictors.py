@@ -12,7 +12,7 @@ import torch
 from sklearn.ensemble import RandomForestRegressor
 from timing import SHARED, best_seconds, hardware
 
-from pcstudio.search import Agreement, DenseSparsePredictor, Space, compare_predictors
+from pcstudio.search import Agreement, DenseSparsePredictor, Space, compare_predictors, evolve
 from pcstudio.search.agreement import kendall_tau
 
 TABLES = {"nas_bench_macro_cifar10": "op", "channel_bench_macro_mobilenet_cifar10": "width"}
@@ -27,10 +27,8 @@ def speed() -> None:
         wall, processor = time.perf_counter(), time.process_time()
         predictor = DenseSparsePredictor(space).fit(rows, scores)
         print(f"{label}: {time.perf_counter() - wall:.1f} s, {time.process_time() - processor:.1f} s of CPU")
-    genes = space.encode(rows[:200])
-    print(
-        f"predicting 200 rows (target 4 ms): {1e3 * best_seconds(lambda: predictor.predict_genes(genes), 100):.1f} ms"
-    )
+    seconds = best_seconds(lambda: evolve(space, predictor), 2)
+    print(f"360 rounds of evolution, 200 children in each (target 5 s): {seconds:.1f} s")
 
 
 def tables() -> None:

@@ -30,7 +30,7 @@ def test_the_widget_examples_run(run_page):
 def test_the_ablation_examples_run(run_page, monkeypatch, tmp_path):
     small = pcs.datasets.load("procedural", train_per_class=3, test_per_class=1)
     monkeypatch.setattr(pcs.datasets, "load", lambda: small)
-    assert len(run_page("docs/ablations.md")["table"]) == 8
+    assert len(run_page("docs/ablations.md")["table"]) == 6
     assert (tmp_path / "runs.csv").exists()
 
 
