@@ -38,11 +38,11 @@ def logging_runs(folder: Path) -> Iterator[None]:
             return
         first, counts[task] = not counts, done
         study = Study.open(folder)
-        runs = pd.concat([firsts := study.results, study.repeats])
+        runs = pd.concat([study.results, study.repeats])
         new = [run for run in runs[["seed", "score", "seconds", "error"]].itertuples(False) if run[::2] not in logged]
         logged.update(run[::2] for run in new)
         for count, run in enumerate([] if first else new, done - len(new) + 1):
-            outcome = f"failed: {run.error}" if run.error else f"score {run.score:.4f} (best {firsts.score.max():.4f})"
+            outcome = f"failed: {run.error}" if run.error else f"score {run.score:.4f} (best {runs.score.max():.4f})"
             log(printable(f"{_RUNS[task]} {count:,} of {total:,}, {run.seconds:.0f} s: {outcome}"))
 
     try:
