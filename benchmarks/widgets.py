@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-_FIXTURES = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "browser" / "conftest.py"))
+_TESTS = Path(__file__).parents[1] / "tests"
+sys.path.append(str(_TESTS))  # for the helpers that the fixtures import
+_FIXTURES = runpy.run_path(str(_TESTS / "browser" / "conftest.py"))
 chromium, jupyter_server, lab_page, lab = map(_FIXTURES.get, ("chromium", "jupyter_server", "lab_page", "lab"))
 
 WATCH = """(selectors) => {
