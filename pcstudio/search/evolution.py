@@ -10,7 +10,7 @@ import pandas as pd
 from pcstudio import checks
 from pcstudio.progress import progress
 from pcstudio.search.predictor import Predictor
-from pcstudio.search.scores import moments
+from pcstudio.search.scores import DIRECTIONS, moments
 from pcstudio.search.space import MOST_DRAWS, Config, Seed, Space, keys_of, positive_costs
 
 PAPER_BETA = 0.5
@@ -135,7 +135,7 @@ class _Judge:
         constraint: Callable[[Config], bool] | None,
         direction: str,
     ) -> None:
-        checks.one_of("direction", direction, ("maximize", "minimize"))
+        checks.one_of("direction", direction, DIRECTIONS)
         self._has_cost = cost is not None or space.has_cost
         if isinstance(objective, Predictor):
             objective.require_space(space)

@@ -16,7 +16,7 @@ from pcstudio.search.pids_space import PidsSpace
 from pcstudio.search.predictor import Predictor
 from pcstudio.search.proxy import Proxy
 from pcstudio.search.saved_study import SavedStudy
-from pcstudio.search.scores import beside, scored
+from pcstudio.search.scores import DIRECTIONS, beside, scored
 from pcstudio.search.shipped import street_table
 from pcstudio.search.space import Space, keys_of
 from pcstudio.search.study import Study
@@ -58,7 +58,7 @@ class Evidence:
         if not isinstance(source, Space) or candidates is None:
             raise ValueError("expected a Study alone, or a Space with its candidates and their scores")
         self.space, self.direction = source, direction or "maximize"
-        checks.one_of("direction", self.direction, ("maximize", "minimize"))
+        checks.one_of("direction", self.direction, DIRECTIONS)
         self.sign = 1 if self.direction == "maximize" else -1
 
         columns = set(getattr(candidates, "columns", ())) - set(source.names)

@@ -16,11 +16,11 @@ from filelock import FileLock, Timeout
 from pcstudio import checks
 from pcstudio.paths import PathLike, replacing
 from pcstudio.search.fields import Categorical, Numeric
+from pcstudio.search.scores import DIRECTIONS
 from pcstudio.search.space import Space
 
 FORMAT, VERSION = "pcstudio study", 1
 ORIGINS = ("random", "predicted", "given", "repeat")
-DIRECTIONS = ("maximize", "minimize")
 
 Genes = tuple[int, ...]
 

@@ -41,7 +41,7 @@ _STREETS: dict[str, Any] = {
 _TRAINING_STREETS, _VALIDATION_STREETS = 24, 8
 _PAPER_SEQUENCES = (("00", "01", "02"), ("06",))
 
-# A worker is sent a new copy of its proxy with each candidate, so the pyramids are kept out here.
+# Kept out here, so that pickling a proxy for a worker does not send its pyramids, and a process holds one set.
 _last_trials: dict[str, Trials] = {}
 
 

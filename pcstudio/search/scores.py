@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+DIRECTIONS = ("maximize", "minimize")
 _MOST_TIMES_USUAL = 1e9
 
 

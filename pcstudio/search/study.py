@@ -18,10 +18,11 @@ from pcstudio.search.agreement import LEAST_PAIRS, Agreement
 from pcstudio.search.attempt import Evaluate
 from pcstudio.search.dispatch import dispatch
 from pcstudio.search.iterative import IterativeSearch
-from pcstudio.search.journal import DIRECTIONS, Genes, Journal, Trial
+from pcstudio.search.journal import Genes, Journal, Trial
 from pcstudio.search.ray_workers import RayPool, RayWorkers
 from pcstudio.search.sampling import MOST_LISTED, MOST_MISSES, Rule
 from pcstudio.search.saved_study import SavedStudy
+from pcstudio.search.scores import DIRECTIONS
 from pcstudio.search.space import Candidates, Config, Space
 from pcstudio.search.strategies import OneShot, RandomSearch
 from pcstudio.search.workers import InProcess, LocalProcesses, Pool
