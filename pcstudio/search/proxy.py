@@ -10,6 +10,7 @@ import numpy as np
 from pcstudio import checks, datasets, devices, pids
 from pcstudio.pids import presets
 from pcstudio.pids.trials import Labelled, Trials
+from pcstudio.scenes.clouds import as_pair
 from pcstudio.search.pids_space import PidsSpace
 
 _COMPACT: dict[str, Any] = {
@@ -146,5 +147,4 @@ class Proxy:
 def _labelled(data: Any) -> Labelled:
     if isinstance(data, datasets.ShapeSet):
         return data.points, data.labels
-    paired = isinstance(data, tuple) and len(data) == 2 and not hasattr(data[1], "points")
-    return data if paired else (data, None)
+    return as_pair(data)
