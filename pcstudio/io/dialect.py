@@ -31,7 +31,7 @@ class Dialect:
             lines = (line.replace("\t", " ").strip(" \n") for line in lines)
         try:
             for cells in csv.reader(lines, delimiter=self.separator, skipinitialspace=True):
-                yield [cell.strip() for cell in cells]
+                yield list(map(str.strip, cells))
         except csv.Error as error:
             raise ValueError(f"it is not a table of points ({error})") from error
 

@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from functools import cached_property
+from itertools import islice, takewhile, zip_longest
 
 from pcstudio.io.columns import HINT
 from pcstudio.io.dialect import SPACES, Dialect
@@ -22,6 +23,7 @@ _PLACEHOLDER = re.compile(r"(?:V|Var|X|Col|Column|Field|Spalte|Colonne|Columna)?
 _INDEX = re.compile(r"(Unnamed: 0(\.\d+)?)?")
 _NO_POSITION = re.compile(r"(?i)[tin]|idx?|index|nr|time|timestamp|frame|label|class|intensity|\w+_(id|s|ns)")
 _DIGITS = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+_STUCK = re.compile(r"[-\d.]+[;|\t][-\d.]+")
 _ROWS_JUDGED = 30
 _MAX_COLUMNS = 10_000
 
@@ -41,26 +43,28 @@ class Layout:
     header: str | None = None  # the line that gave the names
     count: int | None = None  # rows promised by a line that holds one whole number
 
+    @cached_property
+    def columns(self) -> list[list[str]]:
+        """The sample's cells that are not empty, by column."""
+        return [list(filter(None, column)) for column in zip_longest(*self.sample)]
+
 
 def find_layout(lines: list[str], *, named: bool) -> Layout:
     """The layout of a file that opens with `lines`. If the caller has `named` the columns, no header need fit."""
     tidy = tidier(lines)
-    filled = {at: line for at, line in enumerate(map(tidy, lines)) if not re.fullmatch(PADDING, line)}
-    plain = {at: line for at, line in filled.items() if not re.fullmatch(f"{COMMENT}|{COUNT}", line)}
+    filled = _without(PADDING, dict(enumerate(map(tidy, lines))))
+    plain = _without(f"{COMMENT}|{COUNT}", filled)
     if not plain:
         raise ValueError("it holds no rows of points")
     dialect = _dialect(list(plain.values()))
-    rows = {at: dialect.cells(line) for at, line in plain.items()}
-    if (width := max(map(len, rows.values()))) > _MAX_COLUMNS:
+    widths = (len(dialect.cells(line)) for line in plain.values() if len(line) >= _MAX_COLUMNS)
+    if (width := max(widths, default=0)) > _MAX_COLUMNS:
         raise ValueError(f"it has {width:,} columns, and the limit is {_MAX_COLUMNS:,}; write each point on a line")
     comment = COMMENT
-    if (header := _header_line(rows, dialect)) is not None:
-        comment = COMMENT if is_known(rows[header][0]) else _SPACED_COMMENT
-        plain = {
-            at: line for at, line in filled.items() if at >= header and not re.fullmatch(f"{comment}|{COUNT}", line)
-        }
-        rows = {at: dialect.cells(line) for at, line in plain.items()}
-    start = _first_row(rows, dialect, header)
+    if (header := _header_line(plain, dialect)) is not None:
+        comment = COMMENT if is_known(dialect.cells(plain[header])[0]) else _SPACED_COMMENT
+        plain = _without(f"{comment}|{COUNT}", {at: line for at, line in filled.items() if at >= header})
+    start = _first_row(plain, dialect, header)
     below = (line + "\n" for at, line in plain.items() if at >= start)
     sample = [cells for cells in dialect.rows(below) if cells]
     sample = [cells for cells in sample if "".join(cells).isprintable()] or sample
@@ -76,14 +80,18 @@ def find_layout(lines: list[str], *, named: bool) -> Layout:
     return layout
 
 
+def _without(pattern: str, lines: dict[int, str]) -> dict[int, str]:
+    matches = re.compile(pattern).fullmatch
+    return {at: line for at, line in lines.items() if not matches(line)}
+
+
 def _dialect(lines: list[str]) -> Dialect:
     judged = lines[:: max(1, len(lines) // _ROWS_JUDGED)]
 
     def numbers(dialect: Dialect) -> int:
         """Characters read as numbers, less those left stuck together. Counting cells would favour halving 1,5."""
         cells = [cell for row in map(dialect.cells, judged[len(judged) // 2 :]) if len(row) >= 3 for cell in row]
-        stuck = sum(len(cell) for cell in cells if re.fullmatch(r"[-\d.]+[;|\t][-\d.]+", cell))
-        return sum(len(cell) for cell in cells if dialect.is_number(cell)) - stuck
+        return sum(map(len, filter(dialect.is_number, cells))) - sum(map(len, filter(_STUCK.fullmatch, cells)))
 
     best = max(_DIALECTS, key=lambda dialect: (numbers(dialect), len(dialect.cells(judged[-1])) >= 3))
     if best.separator not in ("\t", SPACES):
@@ -99,9 +107,10 @@ def _dialect(lines: list[str]) -> Dialect:
     return tabs if len(set(map(len, rows))) == 1 and not joined and not aligned else spaces
 
 
-def _header_line(rows: dict[int, list[str]], dialect: Dialect) -> int | None:
+def _header_line(lines: dict[int, str], dialect: Dialect) -> int | None:
     """The line that names x, y and z, if no row of numbers comes before it."""
-    for at, cells in islice(rows.items(), _ROWS_JUDGED):
+    for at, line in islice(lines.items(), _ROWS_JUDGED):
+        cells = dialect.cells(line)
         if len(cells) >= 3 and all(map(dialect.is_number, cells)):
             break
         if _names_positions(cells):
@@ -109,11 +118,12 @@ def _header_line(rows: dict[int, list[str]], dialect: Dialect) -> int | None:
     return None
 
 
-def _first_row(rows: dict[int, list[str]], dialect: Dialect, header: int | None) -> int:
+def _first_row(lines: dict[int, str], dialect: Dialect, header: int | None) -> int:
     """The first line that is neither title nor header. A damaged row counts, so that it is reported, not skipped."""
-    last = next(cells for cells in reversed(rows.values()))
+    last = dialect.cells(lines[max(lines)])
     opens_with_text = not dialect.is_number(next(filter(None, last), ""))
-    for at, cells in rows.items():
+    for at, line in lines.items():
+        cells = dialect.cells(line)
         filled = list(filter(None, cells))
         numbers = sum(map(dialect.is_number, filled))
         if at == header:
@@ -127,8 +137,7 @@ def _first_row(rows: dict[int, list[str]], dialect: Dialect, header: int | None)
                 return at
             if numbers == len(filled) - 1 and any(re.search(r"\d[.,]\d", cell) for cell in filled):
                 return at
-    at, cells = next(reversed(rows.items()))
-    raise ValueError(f"it holds no rows of three or more numbers; line {at + 1} reads {' '.join(cells)[:80]!r}")
+    raise ValueError(f"it holds no rows of three or more numbers; line {max(lines) + 1} reads {' '.join(last)[:80]!r}")
 
 
 def _placeholders(cells: list[str]) -> list[str] | None:
@@ -171,7 +180,7 @@ def _has_row_numbers(sample: list[list[str]]) -> bool:
 def _find_header(layout: Layout, above: list[str], named: bool) -> None:
     dialect = layout.dialect
     width = len(layout.sample[0])
-    used = max(max((i + 1 for i, cell in enumerate(row) if cell), default=0) for row in layout.sample)
+    used = max((number for number, cells in enumerate(layout.columns, 1) if cells), default=0)
     misfit = None
     for line in reversed(above):
         text = re.sub(r'^[ \t]*("?)(?:#+|//|%) *(?:\w+: +)?', r"\1", line)

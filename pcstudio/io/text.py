@@ -30,6 +30,7 @@ _FEWEST_BELOW_TITLE = 4
 _FAR = 10  # times the extent of a cloud
 # A number with grouped digits, the other decimal mark, or a stray separator.
 _MISWRITTEN = re.compile(r"[-+(]?\d+([.,'\s]\d{3})*([.,]\d+)?[-),;]?")
+_BLANK = re.compile(PADDING)
 _INTEGER = re.compile(r"[-+]?\d+")
 
 
@@ -82,10 +83,10 @@ def _first_lines(stream: TextIO) -> list[str]:
     lines, filled = [], 0
     while filled < _SAMPLE_LINES and (line := stream.readline(_MAX_LINE)):
         lines.append(line.rstrip("\n"))
-        filled += not re.fullmatch(PADDING, lines[-1])
+        filled += not _BLANK.fullmatch(lines[-1])
     if any(line.count("\0") > 1 for line in lines[:20]):
         raise ValueError("it holds binary data or UTF-16, not UTF-8 text; if it is text, save it as UTF-8")
-    if any(len(line) >= _MAX_LINE for line in lines):
+    if max(map(len, lines), default=0) >= _MAX_LINE:
         raise ValueError(f"it is not a table of points: a line is longer than {_MAX_LINE:,} characters")
     return lines
 
@@ -100,10 +101,6 @@ def _settle_decimal_mark(stream: TextIO, layout: Layout) -> None:
             layout.dialect = Dialect(dialect.separator, ",")
 
 
-def _cells(layout: Layout, column: int) -> list[str]:
-    return [row[column] for row in layout.sample if column < len(row) and row[column]]
-
-
 def _types(layout: Layout, names: Sequence[str] | None) -> list[type]:
     """What to parse each column as. Stray text among numbers is an error, not a reason to call the column text."""
     names = list(names) if names and len(names) == len(layout.sample[0]) else []
@@ -111,8 +108,7 @@ def _types(layout: Layout, names: Sequence[str] | None) -> list[type]:
     triples = [found for role in ("colors", "normals") for found in candidates(role, names) if len(found) == 3]
     quantities = {name for found in triples + candidates("intensity", names) for name in found}
     types: list[type] = []
-    for column in range(len(layout.sample[0])):
-        cells = _cells(layout, column)
+    for column, cells in enumerate(layout.columns[: len(layout.sample[0])]):
         name = names[column] if column < len(names) else None
         numbers = sum(map(layout.dialect.is_number, cells))
         measured = not name or name in quantities
@@ -138,7 +134,7 @@ def _parse(stream: TextIO, layout: Layout, types: list[type]) -> tuple[pd.DataFr
             sep=r"\s+" if separator == SPACES else separator,
             decimal=layout.dialect.decimal,
             header=None,
-            dtype=dict(enumerate(types)),
+            dtype=dict(enumerate(types)) if str in types else np.float64,  # one type is set up sooner
             skipinitialspace=True,
             keep_default_na=False,
             na_values={column: missing for column, kind in enumerate(types) if kind is not str},
@@ -178,7 +174,7 @@ def _named(
 ) -> list[tuple[str, np.ndarray]]:
     header = layout.names or [""] * frame.shape[1]
     # A separator at the edge of each row makes a column with no name and no values.
-    kept = [i for i in frame if header[i] or _cells(layout, i) or (frame[i] != "").any()]
+    kept = [i for i in frame if header[i] or layout.columns[i] or (frame[i] != "").any()]
     columns = {i: _values(frame[i], layout) for i in kept}
     if names is None and layout.header is not None:
         names = [header[i] or f"column_{i + 1}" for i in kept]
@@ -197,8 +193,7 @@ def _named(
 
 
 def _values(column: pd.Series, layout: Layout) -> np.ndarray:
-    cells = _cells(layout, column.name)
-    integers = all(map(_INTEGER.fullmatch, cells))
+    integers = all(map(_INTEGER.fullmatch, layout.columns[column.name]))
     if column.dtype == np.float64:
         values = column.to_numpy()
         exact = integers and is_whole(values) and np.abs(values).max(initial=0) < 2**53
@@ -213,9 +208,10 @@ def _values(column: pd.Series, layout: Layout) -> np.ndarray:
 
 def _check_first_row(points: np.ndarray, layout: Layout) -> None:
     """Refuse a first row of whole numbers that is unlike the rest, as a date or a grid's size would be."""
-    first, *rest = ([cell for cell in row if cell] for row in layout.sample)
-    if min(len(rest), len(points) - 1) < _FEWEST_BELOW_TITLE or not all(map(str.isdigit, first)):
+    rows = (list(filter(None, row)) for row in layout.sample)
+    if min(len(layout.sample), len(points)) <= _FEWEST_BELOW_TITLE or not all(map(str.isdigit, first := next(rows))):
         return
+    rest = list(rows)
     padded = [any(re.fullmatch(r"0\d+", cell) for cell in row) for row in (first, *rest)]
     dated = padded[0] and not any(padded[1:])
     if not dated and (not points[0].any() or any(all(map(_INTEGER.fullmatch, row)) for row in rest)):

@@ -8,6 +8,7 @@ Step = Callable[[str], str]
 
 _LOOKALIKES = {"\u2212": "-", "\ufeff": "", "\xa0": " ", "\u202f": " ", "\u2019": "'"}
 _LINES_JUDGED = 30
+_DIGIT = re.compile(r"\d")
 # A spreadsheet that did not split the rows holds each in one cell, and saves it quoted or padded.
 _QUOTED_ROW = re.compile(r'(?m)^"((?:[^"\n]|"")*+)"[,;\t]*$')
 _PADDED_ROW = re.compile(r"(?m)^(?:([^;\n]*+);+|([^,\n]*+),+)$")
@@ -15,13 +16,14 @@ _COMMA_SPACED_ROW = re.compile(r"(?=.*\d,\d)(-?\d+(,\d+)?, +){2,}-?\d+(,\d+)?,? 
 # Whole cells that cannot be read in another way: 1,234.5 or 1.234,5 or 1 234,5 or 1'234.5.
 _GROUPED = r"[1-9]\d{0,2}(?:(?:,\d{3})+\.\d+|(?:\.\d{3})+,\d+|(?:[ ']\d{3})+[.,]\d+|(?:'\d{3})+)"
 _GROUPED_CELL = re.compile(rf"""(?<![^;\t"\n])-?{_GROUPED}(?![^;\t"\n])|(?<![^,\n])-?\d+(?:'\d{{3}})+(?=[.,\n])""")
+_MAY_HAVE_GROUPS = re.compile(r"""[;\t].*[;\t]|["']""")
 _GROUP_MARK = re.compile(r"[ ']|[.,](?=.*[.,])")
 
 
 def tidier(lines: list[str]) -> Step:
     """What to do to each run of whole lines of the file that opens with `lines`."""
     steps: list[Step] = [_plain_characters]
-    rows = [_plain_characters(line) for line in lines if re.search(r"\d", line)]
+    rows = list(map(_plain_characters, filter(_DIGIT.search, lines)))
     judged = rows[len(rows) // 2 :][-_LINES_JUDGED:]
 
     def add(step: Step) -> None:
@@ -34,9 +36,9 @@ def tidier(lines: list[str]) -> Step:
         add(_unpadded)
     if any(map(_COMMA_SPACED_ROW.fullmatch, judged)) and not any("." in row for row in judged):
         add(lambda text: text.replace(", ", "; "))
-    if any(_GROUPED_CELL.search(row) for row in rows if re.search(r"""[;\t].*[;\t]|["']""", row)):
+    if any(map(_GROUPED_CELL.search, filter(_MAY_HAVE_GROUPS.search, rows))):
         add(partial(_GROUPED_CELL.sub, lambda match: _GROUP_MARK.sub("", match[0])))
-    return lambda text: reduce(lambda done, step: step(done), steps, text)
+    return reduce(lambda earlier, step: lambda text: step(earlier(text)), steps)
 
 
 def _unquoted(text: str) -> str:
