@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from pcstudio.datasets.sets import SceneSet, ShapeSet, Split, divide, observed_p
 from pcstudio.datasets.tree import Item, copies, held_out, keeping, survey
 
 _SCENE_POINTS = 20_000  # a labelled cloud above this is more likely a place than an object with parts
+_NUMBERED_NAME = re.compile(r"""(-?\d{1,18})[\s,;:=.)-]+["']?(.+?)["']?""")
 
 ClassNames = Sequence[str] | Mapping[int, str]
 
@@ -135,12 +137,19 @@ def _shapes(folder: Path, items: list[Item], up: str, columns: Columns) -> tuple
     return shapes, groups
 
 
-def _listed_names(folder: Path, paths: list[Path]) -> list[str] | None:
+def _listed_names(folder: Path, paths: list[Path]) -> ClassNames | None:
     for home in (Path(os.path.commonpath([path.parent for path in paths])), folder):
         for path in (home / entry.name for entry in entries(home) if entry.name.lower() in NAME_LISTS):
             with blaming(path, "one class name to a line"):
-                return [name for line in path.read_text("utf-8-sig").splitlines() if (name := line.strip())]
+                return _names_in(path.read_text("utf-8-sig"))
     return None
+
+
+def _names_in(text: str) -> ClassNames:
+    """The names of the labels 0, 1, 2..., or lines such as "2 ground", which may follow a header."""
+    lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+    numbered = {int(match[1]): match[2] for match in map(_NUMBERED_NAME.fullmatch, lines) if match}
+    return numbered if len(numbered) >= max(len(lines) - 1, 2) else lines
 
 
 def _class_table(folder: Path, used: np.ndarray, class_names: ClassNames | None, ignored: np.ndarray) -> dict[int, str]:

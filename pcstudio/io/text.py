@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import TextIO
 
@@ -27,6 +28,7 @@ _MAX_LINE = 1 << 17
 _ENOUGH_FRACTIONS = 100
 _CELLS_PER_WRITE = 1 << 18
 _FEWEST_BELOW_TITLE = 4
+_FEWEST_SUMMED = 8
 _FAR = 10  # times the extent of a cloud
 # A number with grouped digits, the other decimal mark, or a stray separator.
 _MISWRITTEN = re.compile(r"[-+(]?\d+([.,'\s]\d{3})*([.,]\d+)?[-),;]?")
@@ -47,6 +49,7 @@ def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
     cloud = assemble(_named(frame, layout, path, columns))
     if layout.names is None and body.promised is None:
         _check_first_row(cloud.points, layout)
+    _check_last_row(cloud.points)
     if body.damaged:
         warnings.warn(f"{path}: dropped corrupt rows, at line {', '.join(map(str, body.damaged))}", stacklevel=3)
         cloud.dropped += len(body.damaged)
@@ -110,11 +113,12 @@ def _types(layout: Layout, names: Sequence[str] | None) -> list[type]:
     types: list[type] = []
     for column, cells in enumerate(layout.columns[: len(layout.sample[0])]):
         name = names[column] if column < len(names) else None
-        numbers = sum(map(layout.dialect.is_number, cells))
+        words = list(filterfalse(layout.dialect.is_number, cells))
         measured = not name or name in quantities
+        mostly_text = 2 * len(list(filterfalse(_MISWRITTEN.fullmatch, words))) > len(cells)
         if name in positions:
             types.append(np.float64)
-        elif name == "_" or not cells or (numbers < len(cells) and not (measured and 2 * numbers >= len(cells))):
+        elif name == "_" or not cells or (mostly_text if measured else words):
             types.append(str)
         elif all(map(_INTEGER.fullmatch, cells)) and max(map(len, cells)) > 15:
             types.append(str)  # more digits than float64 holds, as in nanosecond times
@@ -224,11 +228,17 @@ def _check_first_row(points: np.ndarray, layout: Layout) -> None:
         )
 
 
+def _check_last_row(points: np.ndarray) -> None:
+    """Refuse a spreadsheet's row of totals, which would be a point far from the rest."""
+    above, last = points[:-1], points[-1:]
+    if len(above) < _FEWEST_SUMMED or not last.any():  # a centred grid sums to its origin
+        return
+    if np.allclose([axis.sum() for axis in above.T], last, rtol=1e-3, atol=0) and (above != last).any(1).all():
+        raise ValueError("its last row is the sum of the rows above; delete that row of totals")
+
+
 def _check_unnamed(columns: list[np.ndarray], layout: Layout) -> None:
     """Refuse the tables without a header whose first three columns of numbers may not be x, y and z."""
-    for number, values in enumerate(columns, 1):
-        if values.dtype.kind == "U" and _MISWRITTEN.fullmatch(cell := str(values[0])):
-            raise ValueError(f"column {number} holds {cell!r}; write every number as 1234{layout.dialect.decimal}5")
     halves = layout.dialect.separator == "," and len(columns) >= 6 and all(map(is_whole, columns))
     if halves and all(values.min() >= 0 for values in columns[1:6:2]) and columns[0].dtype.kind == "i":
         # One in ten fractions opens with a zero, as no whole number does.

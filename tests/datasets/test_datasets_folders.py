@@ -113,6 +113,22 @@ def test_scene_classes_can_be_named_or_ignored(tmp_path):
     assert (test.class_names, test[0].labels[:3].tolist()) == (["tree", "sky"], [-1, 0, 1])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 bare earth\n2 tree\n3 car\n",
+        "id,name\n3,car\n2,tree\n1,bare earth\n",
+        "1: 'bare earth'\n2: 'tree'\n3: 'car'\n",
+        "# our classes\nnone\nbare earth\ntree\ncar\n",
+    ],
+)
+def test_a_list_of_classes_may_number_them(tmp_path, text):
+    put(tmp_path, "train/a.ply", "test/b.ply", labels=[1, 2])
+    (tmp_path / "classes.txt").write_text(text)
+    train, _ = load(tmp_path, unlabelled=0)
+    assert (train.class_names, train.class_ids.tolist()) == (["bare earth", "tree", "car"], [1, 2, 3])
+
+
 def test_columns_say_where_the_label_is(tmp_path):
     np.savetxt(tmp_path / "a.txt", [[700, 0.5, 1.5, 2.5], [900, 3.5, 4.5, 5.5]])
     train, _ = load(tmp_path, columns="label x y z", up="y")

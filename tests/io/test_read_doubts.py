@@ -97,6 +97,14 @@ def test_a_first_point_may_be_whole(read, first, rows):
     assert len(read(f"{first}\n{rows}\n")) == 41
 
 
+def test_a_row_of_totals_is_no_point(read):
+    rows = "id x y z\n" + "".join(f"{number} {row}\n" for number, row in enumerate(text(XYZ).splitlines()))
+    with pytest.raises(ValueError, match="row of totals"):
+        read(rows + "Total " + text([XYZ.sum(axis=0)]))
+    assert len(read(rows + "centre " + text([XYZ.mean(axis=0)]))) == 41
+    assert len(read(text([*XYZ, *-XYZ, (0, 0, 0)]))) == 81
+
+
 @pytest.mark.parametrize("count", [8, 40, 400, 40_000])
 @pytest.mark.parametrize("sides", [(30, 30, 30), (5, 6, 3)])
 def test_positive_positions_alone_are_no_kitti_scan(read, count, sides):

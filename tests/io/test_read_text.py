@@ -214,6 +214,7 @@ def test_rules_hold_far_into_a_file(read):
         ("1,5,2,25,3,75\n4,5,5,25,6,75\n", "part columns or mark decimals"),
         ("x;y;z\n1.234.567;2,5;3,5\n", "'1.234.567'"),
         ('1.5,"1,234",3.5,4.5\n', "'1,234'"),
+        ('x,y,z,intensity\n1.5,2.5,3.5,"1,875"\n', "line 2 has '1,875'"),
         ("time a b c\n0.1 1.5 2.5 3.5\n", "does not say which"),
         pytest.param("".join(f"{i % 7} 1.5 2.5 3.5\n" for i in range(40)), "numbers or labels", id="labels first"),
         pytest.param("".join(f"1,{i:03},2,5,3,5\n" for i in range(300)), "mark decimals", id="many fractions"),
