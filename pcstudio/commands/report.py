@@ -29,7 +29,7 @@ _SIZES = {
     "semantickitti": (19130, 4071),
     "s3dis": (204, 68),
 }
-_SCENES = {"semantickitti": "scans", "s3dis": "rooms"}
+_SCENES = {"semantickitti": "scans (sequence 08)", "s3dis": "rooms (Area 5)"}
 POINTS = 1024
 
 
@@ -112,7 +112,7 @@ class Report:
         _paragraphs("\nHow the protocol differs from the paper's", self.differences)
 
     def write(self, path: Path) -> None:
-        rows = [{"source": "measured", **row, "run": self._run()} for row in self.rows]
+        rows = [{"source": "measured", **row, "run": self._run(), "split": "; ".join(self.data)} for row in self.rows]
         rows += [{"source": "quoted", **row} for row in self.quoted]
         write_table(path, pd.DataFrame([{"table": self.name, **row} for row in rows]))
 
