@@ -104,13 +104,12 @@ def _in_models_terms(shapes: ShapeSet, classes: np.ndarray) -> np.ndarray:
         return shapes.labels
     if (places[shapes.labels] < 0).all():
         hint = "; fit it on class names" if classes.dtype.kind in "iu" else ""
-        raise ValueError(
-            f"the model knows {some(classes.tolist(), 5)}, but the data has {some(shapes.class_names, 5)}{hint}"
-        )
+        present = _classes_of(shapes, slice(None))
+        raise ValueError(f"the model knows {some(classes.tolist(), 5)}, but the data has {present}{hint}")
     return places[shapes.labels]
 
 
-def _classes_of(shapes: ShapeSet, which: np.ndarray) -> str:
+def _classes_of(shapes: ShapeSet, which: np.ndarray | slice) -> str:
     return some([shapes.class_names[label] for label in np.unique(shapes.labels[which])], 5)
 
 

@@ -1,6 +1,7 @@
 """`pcstudio predict`: a table of classes, or clouds with a label for each point."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from pcstudio.commands import saved
 from pcstudio.commands.console import counted, print_row, printable
 from pcstudio.commands.inputs import Reader, Work, find_inputs
 from pcstudio.commands.outputs import check_table_output, is_predicted_cloud, is_table
-from pcstudio.commands.scene_classes import classes_of
+from pcstudio.commands.scene_classes import classes_of, folded
 from pcstudio.commands.targets import LABELS, targets_of
 from pcstudio.datasets.files import some
 from pcstudio.io import write, write_table
@@ -82,12 +83,14 @@ def _classify(model: Any, paths: list[Path], reader: Reader, output: Path | None
 
 
 def _part_labeller(model: Any, category: str | None) -> Work:
-    known = {str(name): name for name in model.categories_}
-    if category is not None and category not in known:
-        raise ValueError(f"--category must be one of {', '.join(known)}, got {category!r}")
+    exact = {str(name): name for name in model.categories_}
+    known = {folded(text): name for text, name in exact.items()}
+    chosen = None if category is None else exact.get(category, known.get(folded(category)))
+    if category is not None and chosen is None:
+        raise ValueError(f"--category must be one of {', '.join(exact)}, got {category!r}")
 
     def label(clouds: list[Cloud]) -> list[dict[str, np.ndarray]]:
-        chances = model.predict_proba(clouds, None if category is None else [known[category]] * len(clouds))
+        chances = model.predict_proba(clouds, None if chosen is None else [chosen] * len(clouds))
         return [_fields(model.classes_[rows.argmax(1)], rows.max(1)) for rows in chances]
 
     return label
@@ -118,6 +121,9 @@ def _segment(work: Work, targets: dict[Path, Path], reader: Reader) -> None:
         except (ValueError, OSError) as error:
             reader.done -= 1
             reader.fail(path, error)
+        else:
+            if cloud.dropped:
+                warnings.warn(f"{path}: left out {counted(cloud.dropped, 'row')} with no position", stacklevel=1)
 
 
 def _is_result_in(output: Path, path: Path) -> bool:

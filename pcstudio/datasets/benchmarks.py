@@ -149,6 +149,6 @@ def recognise(root: Path) -> tuple[Path, Layout] | None:
     if _TEXT[40] in found:
         found.pop(_TEXT[10], None)  # the release carries both pairs of lists
     if len(found) > 1:
-        choices = "".join(f"\n  load({name!r}, root={str(folder)!r})" for name, folder in found.values())
-        raise ValueError(f"{root} could be more than one benchmark. Choose with one of:{choices}")
+        choices = " or".join(f"\n  load({name!r}, root={str(folder)!r})" for name, folder in found.values())
+        raise ValueError(f"{root} could be more than one benchmark. Choose with{choices}")
     return next(((folder, layout) for layout, (_, folder) in found.items()), None)

@@ -32,9 +32,9 @@ def load_bundle(path: Path, *, test_area: int | None = None, up: str | None = No
     test_area = test_area or 5
     testing = np.char.startswith(rooms, f"Area_{test_area}_")
     if not testing.any():
-        raise ValueError(
-            f"{path} has no room of Area_{test_area} to test on; choose test_area from {some(list(rooms))}"
-        )
+        areas = sorted({room.split("_")[1] for room in rooms if room.startswith("Area_")})
+        advice = f"choose test_area from {some(areas, 6)}" if areas else "leave test_area out for a seeded split"
+        raise ValueError(f"{path} has no room of Area_{test_area} to test on; {advice}")
     return divide(scenes, testing)
 
 

@@ -15,6 +15,7 @@ from pcstudio.datasets.files import NAME_LISTS, blaming, entries, some
 from pcstudio.datasets.parsing import Arrays, Columns, parse_files, read_clouds
 from pcstudio.datasets.sets import SceneSet, ShapeSet, Split, divide, observed_parts, stacked, z_up
 from pcstudio.datasets.tree import Item, copies, held_out, keeping, survey
+from pcstudio.io.names import candidates
 
 _SCENE_POINTS = 20_000  # a labelled cloud above this is more likely a place than an object with parts
 _NUMBERED_NAME = re.compile(r"""(-?\d{1,18})[\s,;:=.)-]+["']?(.+?)["']?""")
@@ -37,7 +38,8 @@ def load_folder(
     whole: ShapeSet | SceneSet
     if (kind or _kind(folder, items, columns)) == "shapes":
         if class_names is not None or ignored.size:
-            raise ValueError(f"class_names and unlabelled are for scenes; the classes of {folder} are its subfolders")
+            option = "unlabelled" if ignored.size else "class_names"
+            raise ValueError(f"{option}= is for scenes; the classes of {folder} are its subfolders")
         items = keeping(items, [item.category is not None for item in items], "in no class's folder")
         whole, groups = _shapes(folder, items, up, columns)
         labels = whole.labels
@@ -156,7 +158,7 @@ def _class_table(folder: Path, used: np.ndarray, class_names: ClassNames | None,
     """Each class's name by its label in the files, in rising order."""
     if not len(used):
         raise ValueError(
-            f"the clouds in {folder} have no labels. A data set is a folder with one subfolder for each class "
+            f"found no labels in {folder}. A data set is a folder with one subfolder for each class "
             "(two or more), or a folder of scenes with a label on each point. "
             'For text without a header, say where the label is, as in columns="x y z label".'
         )
@@ -173,6 +175,11 @@ def _class_table(folder: Path, used: np.ndarray, class_names: ClassNames | None,
 def _summarise(path: Path, columns: Columns) -> Arrays:
     """Numbering the classes takes one look at every scene; this is all that is kept of it."""
     cloud = read_clouds([path], columns)[0]
+    if cloud.labels is None and (named := candidates("labels", cloud.fields)):
+        raise ValueError(
+            f"the labels of {path} must be whole numbers, but {named[0][0]!r} holds text or fractions. "
+            "Number the classes, and give their names in a classes.txt."
+        )
     labels = np.empty(0, np.int64) if cloud.labels is None else np.unique(cloud.labels).astype(np.int64)
     return {"labels": labels[labels >= 0], "digest": np.array(_digest(cloud))}
 

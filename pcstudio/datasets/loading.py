@@ -57,7 +57,8 @@ def load(
         folder, layout = _obtain(name, root, root is None if download is None else download, url)
         return layout.load(folder, **options_for(layout.load, name, options))
     if root is not None or download or url:
-        raise ValueError(f"root, download and url go with a benchmark's name ({', '.join(BENCHMARKS)}), not {source!r}")
+        option = "root=" if root is not None else "download=True" if download else "url="
+        raise ValueError(f"{option} goes with a benchmark's name ({', '.join(BENCHMARKS)}), not {source!r}")
     if name == "procedural" or (name == "streets" and not path.is_dir()):
         return _MADE_HERE[name](**options_for(_MADE_HERE[name], name, options))
     if path.is_dir():

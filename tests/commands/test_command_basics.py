@@ -51,6 +51,7 @@ def test_every_command_in_the_docs_parses():
         (["fit", "s3dis", "-o", "m"], "found no copy of s3dis"),
         (["fit", "streets", "-o", "m", "--shapes"], "holds scenes"),
         (["fit", "streets", "-o", "m", "--steps", "5"], "add --method pids"),
+        (["fit", "streets", "-o", "m", "--test-size", "0.5"], "streets takes no --test-size\n"),
         (["fit", "streets", "-o", "m", "--head", "bank"], "no option 'head' for scenes"),
         (["fit", "streets", "-o", "m", "--set", "speed=2"], "no option 'speed'"),
         (["fit", "streets", "-o", "m", "--set", "speed"], "expected NAME=VALUE"),

@@ -34,7 +34,7 @@ def test_clouds_keep_their_place_and_gain_two_fields(command, fitted, segmenter)
 
 def test_a_category_can_be_given(command, fitted, segmenter, easy):
     mug = cloud_files(fitted.new / "mug")[0]
-    command("predict", segmenter, mug, "-o", "one.laz", "--category", "car")
+    command("predict", segmenter, mug, "-o", "one.laz", "--category", "Car")
     car_parts = easy[0].category_parts[easy[0].class_names.index("car")]
     assert set(pcs.read("one.laz").fields["prediction"]) <= set(car_parts)
     command("predict", segmenter, mug, "-o", "one.laz", "--category", "cup", fails="airplane, car, mug")

@@ -65,6 +65,19 @@ def test_predictions_have_the_files_own_numbers(command, site, format):
         assert (written.fields["prediction"] == given.labels).mean() > 0.9
 
 
+def test_rows_without_a_position_are_reported(command, site):
+    (cloud := yard(0)).points[:2] = np.nan
+    pcs.write("gaps.csv", cloud)
+    assert "gaps.csv: left out 2 rows" in command("predict", site.model, "gaps.csv", "-o", "out.csv").err
+    assert len(pd.read_csv("out.csv")) == len(cloud) - 2
+
+
+@pytest.mark.parametrize("label", ["wall", "1.5"])
+def test_labels_that_are_not_numbers_are_named(command, label):
+    Path(save("yards", [yard(0)]), "typed.csv").write_text(f"x,y,z,Class\n1.5,2,3,1\n4.5,5,6,{label}\n")
+    command("fit", "yards", "-o", "m", fails="typed.csv must be whole numbers, but 'Class' holds text or fractions")
+
+
 def test_a_model_saved_from_python_writes_the_same_numbers(command, site):
     pcs.load(site.model).save("plain")
     command("predict", "plain", site.new / "0.ply", "-o", "one.npz")

@@ -80,7 +80,7 @@ def test_subset_takes_indices_masks_and_slices(default):
         ("procedural", {"points": 0}, ValueError, "points must be a whole number, 2 or more"),
         ("procedural", {"train_per_class": 2.5}, ValueError, "train_per_class"),
         ("procedural", {"pionts": 5}, TypeError, "no option pionts; it takes .*points"),
-        ("procedural", {"root": "."}, ValueError, "go with a benchmark's name"),
+        ("procedural", {"root": "."}, ValueError, "root= goes with a benchmark's name"),
         ("modelnet400", {}, FileNotFoundError, "modelnet40-off"),
         (3, {}, TypeError, "name or path"),
     ],
