@@ -34,6 +34,8 @@ _FAR = 10  # times the extent of a cloud
 _MISWRITTEN = re.compile(r"[-+(]?\d+([.,'\s]\d{3})*([.,]\d+)?[-),;]?")
 _BLANK = re.compile(PADDING)
 _INTEGER = re.compile(r"[-+]?\d+")
+# pandas reads the last digits of a number exactly only when asked to, until 3.1 always does and deprecates the option.
+_EXACTLY = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 
 
 def read(path: Path, columns: Sequence[str] | None = None) -> Cloud:
@@ -142,6 +144,7 @@ def _parse(stream: TextIO, layout: Layout, types: list[type]) -> tuple[pd.DataFr
             skipinitialspace=True,
             keep_default_na=False,
             na_values={column: missing for column, kind in enumerate(types) if kind is not str},
+            **_EXACTLY,
         )
     except ValueError:
         _check_rows(from_top(), layout, types)

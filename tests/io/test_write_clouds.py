@@ -56,6 +56,14 @@ def test_everything_comes_back(again, suffix):
         np.testing.assert_allclose(back.fields[name].astype(values.dtype), values, rtol=1e-15, err_msg=name)
 
 
+def test_text_keeps_every_bit(again):
+    points = np.random.default_rng(0).normal(size=(500, 3)) * [1e-7, 1, 1e20]
+    score = np.float32([np.nan, np.inf, -np.inf, *points[3:, 1]])
+    back = again(pcs.Cloud(points, fields={"score": score}), "csv")
+    np.testing.assert_array_equal(back.points, points)
+    np.testing.assert_array_equal(back.fields["score"].astype(np.float32), score)
+
+
 @pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize("labels", [None, [0] * 6, [-1] * 6, [-1, 0, 1, 31, 32, 255], [1, 2, 3, 256, 2**33, 0]])
 def test_labels_never_wrap(again, suffix, labels):
