@@ -47,6 +47,8 @@ def _sample_mesh(path: Path, points: int) -> Arrays:
         raise ValueError(f"no points in {path}")
     dense -= dense.mean(axis=0)
     dense = (dense / (np.linalg.norm(dense, axis=1).max() or 1)).astype(np.float32)
+    if not np.isfinite(dense).all():
+        raise ValueError(f"{path} is damaged: its coordinates are too large to compute with")
     return {"points": dense[np.asarray(farthest_points(dense, min(points, len(dense))))]}
 
 

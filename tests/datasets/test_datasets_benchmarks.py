@@ -101,6 +101,9 @@ def test_modelnet_meshes_are_sampled_and_keep_official_labels(tmp_path):
     assert (train.labels.tolist(), test.labels.tolist(), test.points.shape) == ([23], [39], (1, 50, 3))
     assert np.linalg.norm(test.points[0], axis=1).max() == pytest.approx(1, abs=0.05)
     assert len(np.unique(test.points[0], axis=0)) == 50
+    write(tmp_path / "xbox/test/xbox_0104.off", triangle.replace("900 0 5", "900 0 1e308"))
+    with pytest.raises(ValueError, match=r"xbox_0104\.off is damaged"):
+        load(tmp_path)
     write(tmp_path / "xbox/train/mine.off", triangle)
     assert load(tmp_path)[0].class_names == ["night_stand", "xbox"]
 
