@@ -41,6 +41,8 @@ def run(
     device: str | None,
     **loading: Any,
 ) -> None:
+    if output and not show and output.resolve().parent == study.resolve() and not study.exists():
+        study.mkdir(parents=True)
     check_table_output(output, search_results.FIRST_COLUMNS)
     if show:
         return search_results.show(study, output)

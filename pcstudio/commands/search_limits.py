@@ -10,8 +10,7 @@ from pcstudio.commands.search_proxy import Source
 from pcstudio.datasets import SceneSet
 from pcstudio.pids.shape_inputs import unit_shapes
 from pcstudio.search import Latency
-from pcstudio.search.pids_space import PidsSpace
-from pcstudio.search.space import Config
+from pcstudio.search.space import Config, PidsSpace
 from pcstudio.shapes.inputs import Shapes
 
 _DRAWS = 10_000

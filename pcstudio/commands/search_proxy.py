@@ -1,6 +1,7 @@
 """The short training that `search` scores candidates by, and its validation data."""
 
 import inspect
+import re
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,7 +16,7 @@ from pcstudio.datasets.sets import divide
 from pcstudio.datasets.tree import Item, held_out
 from pcstudio.pids.training import Recipe
 from pcstudio.search import Proxy
-from pcstudio.search.pids_space import PidsSpace
+from pcstudio.search.space import PidsSpace
 
 _VALIDATION_SIZE = 0.25
 
@@ -75,12 +76,16 @@ def _shapes(shapes: ShapeSet, share: float, seed: int) -> tuple[Any, Any]:
 
 
 def _scenes(scenes: SceneSet, share: float) -> tuple[Any, Any]:
-    """The last ones by name. A random draw would put a drive's neighbouring scans on both sides."""
+    """The last by name, with scan10 after scan9. A random draw would put a drive's neighbours on both sides."""
     names = np.array([str(PurePosixPath(name).with_suffix("")) for name in scenes.ids])
-    if len(distinct := np.unique(names)) == 1:
+    if len(distinct := sorted(np.unique(names), key=_numbers_aligned)) == 1:
         return _ends(scenes, share)
     count = np.clip(round(share * len(distinct)), 1, len(distinct) - 1)
     return divide(scenes, np.isin(names, distinct[-count:]))
+
+
+def _numbers_aligned(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _ends(scenes: SceneSet, share: float) -> tuple[SceneSet, SceneSet]:

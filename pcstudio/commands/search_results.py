@@ -15,7 +15,7 @@ from pcstudio.commands.search_record import Earlier
 from pcstudio.io import write_table
 from pcstudio.progress import reporting_to
 from pcstudio.search import SavedStudy, Space, Study
-from pcstudio.search.pids_space import PidsSpace
+from pcstudio.search.space import PidsSpace
 
 FIRST_COLUMNS = ("architecture", "gmacs", "score")
 _SHOWN = 5
@@ -38,11 +38,12 @@ def logging_runs(folder: Path) -> Iterator[None]:
             return
         first, counts[task] = not counts, done
         study = Study.open(folder)
-        runs = pd.concat([study.results, study.repeats])
+        results = study.results
+        runs, best = pd.concat([results, study.repeats]), results.score.max()
         new = [run for run in runs[["seed", "score", "seconds", "error"]].itertuples(False) if run[::2] not in logged]
         logged.update(run[::2] for run in new)
         for count, run in enumerate([] if first else new, done - len(new) + 1):
-            outcome = f"failed: {run.error}" if run.error else f"score {run.score:.4f} (best {runs.score.max():.4f})"
+            outcome = f"failed: {run.error}" if run.error else f"score {run.score:.4f} (best {best:.4f})"
             log(printable(f"{_RUNS[task]} {count:,} of {total:,}, {run.seconds:.0f} s: {outcome}"))
 
     try:
@@ -91,10 +92,10 @@ def _space_of(study: SavedStudy) -> PidsSpace:
 
 def _table(study: SavedStudy, space: PidsSpace) -> pd.DataFrame:
     """A row for each candidate, best first."""
-    results, repeats = study.results, study.repeats
+    results = study.results
     genes = space.encode(results)
     texts = [str(space.architecture(config)) for config in space.configs(genes)]
     table = pd.DataFrame({"architecture": texts, "gmacs": space.costs(genes)})
-    table = table.assign(score=results.score, repeat_score=repeats.score[repeats.run == 1])
+    table = table.assign(score=results.score, repeat_score=results.get("repeat_score", float("nan")))
     table = table.join(results[["status", "error", "origin", "seed", "seconds", "versions", *space.names]])
     return table.sort_values("score", ascending=study.direction == "minimize", kind="stable", ignore_index=True)

@@ -49,14 +49,14 @@ class Agreement:
 
 
 def agreement_for(candidates: Any, scores: np.ndarray, given: Agreement | None) -> Agreement | None:
-    """The one given; or else the table's own, if these scores are its `score` column and it has a `repeat_score`."""
+    """The one given; or else the table's own, if it has a `repeat_score` and these scores rank as its `score` does."""
     if not isinstance(given, Agreement | None):
         raise ValueError(f"agreement must be an Agreement, such as Agreement.of(first, second), got {given!r}")
     if given or not {"score", "repeat_score"} <= set(getattr(candidates, "columns", ())):
         return given
-    if not np.array_equal(scores, beside(None, candidates["score"]), equal_nan=True):
+    if abs(kendall_tau(scores, candidates["score"])) < 1 - 1e-9:  # τ is the same for a score's percentage or negative
         return None
-    first, second = _known(scores, candidates["repeat_score"])
+    first, second = _known(candidates["score"], candidates["repeat_score"])
     return Agreement.of(first, second) if len(first) >= LEAST_PAIRS else None
 
 

@@ -60,6 +60,8 @@ class Evaluator:
 
 def serve(pipe: Any, pickled: bytes) -> None:
     """Answer the study's requests, and end the moment it does, even in the middle of one."""
+    from tqdm import tqdm
+
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -70,6 +72,7 @@ def serve(pipe: Any, pickled: bytes) -> None:
             os._exit(1)
 
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the study to act on
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which this ending would leak with a warning
     threading.Thread(target=listen, daemon=True).start()
     evaluator = Evaluator(pickled)
     while True:

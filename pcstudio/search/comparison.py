@@ -1,5 +1,6 @@
 """Every predictor by name, and how well each does on candidates that it has not seen."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from typing import Any
@@ -12,6 +13,7 @@ from pcstudio import checks
 from pcstudio.progress import progress
 from pcstudio.search.agreement import Agreement, agreement_for, kendall_tau
 from pcstudio.search.gaussian_process import GaussianProcessPredictor
+from pcstudio.search.genes import keys_of
 from pcstudio.search.library_predictors import (
     LightGBMPredictor,
     NGBoostPredictor,
@@ -21,7 +23,7 @@ from pcstudio.search.library_predictors import (
 from pcstudio.search.neural_predictors import DensePredictor, DenseSparsePredictor, SparsePredictor
 from pcstudio.search.predictor import Predictor, line_through
 from pcstudio.search.scores import beside, scored
-from pcstudio.search.space import Candidates, Space, keys_of
+from pcstudio.search.space import Candidates, Space
 
 PREDICTORS: dict[str, type[Predictor]] = {
     "dense-sparse": DenseSparsePredictor,
@@ -58,7 +60,7 @@ def compare_predictors(
     Args:
         predictors: names from `PREDICTORS` or predictors, in a list or a dict by label. By default, all installed.
         agreement: the agreement between repeats, to show beside every score. By default that of the
-            candidates' columns `score` and `repeat_score`, if they have them.
+            candidates' columns `score` and `repeat_score`, if they have them, as a study's results do.
     """
     chosen = _predictors(space, predictors, random_state)
     table = _evaluate(space, candidates, scores, chosen, [None], splits, test_size, agreement, random_state)
@@ -133,9 +135,9 @@ def _evaluate(
     seed: int,
 ) -> pd.DataFrame:
     """A count of None is every candidate of the training side."""
-    scores = beside(candidates, scores)
-    agreement = agreement_for(candidates, scores, agreement)
-    genes, scores = scored(space.encode(candidates), scores)
+    given = beside(candidates, scores)
+    genes, scores = scored(space.encode(candidates), given)
+    agreement = agreement_for(candidates, given, agreement)
     splits, test_size = checks.whole("splits", splits), checks.number("test_size", test_size, 0.001, 0.999)
     distinct, groups = np.unique(keys_of(genes), return_inverse=True)
     tested = max(_LEAST_TO_TEST, round(test_size * len(distinct)))
@@ -164,4 +166,6 @@ def _evaluate(
     )
     if agreement is None:
         return table
+    if agreement.mostly_noise:
+        warnings.warn(str(agreement), stacklevel=3)
     return table.assign(repeat_tau=agreement.tau, repeat_low=agreement.low, repeat_high=agreement.high)

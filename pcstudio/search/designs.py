@@ -10,10 +10,10 @@ from pcstudio.pids.architecture import Architecture
 from pcstudio.progress import progress
 from pcstudio.search.evolution import evolve, fitness_of, pareto_front
 from pcstudio.search.inspection import Evidence
-from pcstudio.search.pids_space import STAGE_FIELDS, PidsSpace
+from pcstudio.search.pids_choices import STAGE_FIELDS
 from pcstudio.search.predictor import Predictor
 from pcstudio.search.proxy import Proxy
-from pcstudio.search.space import Config, Space
+from pcstudio.search.space import Config, PidsSpace, Space
 
 _MOST_ALTERNATIVES = 8
 _CROWD = 400
@@ -28,6 +28,13 @@ class Design(NamedTuple):
     architecture: Architecture | None = None
     parameters: int | None = None
     stage_costs: np.ndarray | None = None
+
+
+class Training(NamedTuple):
+    design: Design
+    seed: int
+    score: float
+    model: Any  # from a `Proxy`, the first of those that earned the score
 
 
 class Generation(NamedTuple):
@@ -127,8 +134,9 @@ def generations(evidence: Evidence, predictor: Predictor, beta: float, rounds: i
         )
 
 
-def measure(evaluate: Any, config: Config, seed: int) -> tuple[float, Any]:
-    """A candidate's score and, from a `Proxy`, the first of the models that earned it."""
+def trained(design: Design, evaluate: Any, earlier: list[Training]) -> Training:
+    """With the first seed that this design has not had."""
+    config, seed = design.config, sum(training.design.config == design.config for training in earlier)
     with progress("Preparing to train", 1):
         if isinstance(evaluate, Proxy):
             score, model = evaluate.measure(config, seed)
@@ -136,4 +144,4 @@ def measure(evaluate: Any, config: Config, seed: int) -> tuple[float, Any]:
             score, model = float(evaluate(dict(config), seed)), None
     if not np.isfinite(score):
         raise FloatingPointError(f"training diverged: the score is {score}")
-    return score, model
+    return Training(design, seed, score, model)

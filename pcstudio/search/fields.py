@@ -1,6 +1,8 @@
 """One decision in a search space, and the values it may take."""
 
+import itertools
 import math
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
@@ -8,6 +10,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+
+EMPTY_CELLS = "pandas reads None, NA and a blank row as empty cells; see its keep_default_na and dropna"
+_MOST_VALUES = 1_000_000
+_MOST_CATEGORIES = 10_000  # each is a column for a regressor
 
 
 class Field:
@@ -19,10 +25,14 @@ class Field:
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise ValueError(f"expected a list of the values to choose from, got {values!r}")
         # A set's order differs between processes, and a study's draws must not.
-        listed = sorted(values, key=repr) if isinstance(values, set | frozenset) else values
-        self.values, self.stage = tuple(dict.fromkeys(map(_plain, listed))), stage
-        if not self.values:
-            raise ValueError("a field needs at least one value")
+        ordered = sorted(values, key=repr) if isinstance(values, set | frozenset) else values
+        if not (listed := list(itertools.islice(ordered, _MOST_VALUES + 1))) or len(listed) > _MOST_VALUES:
+            raise ValueError(f"a field needs at least one value, and at most {_MOST_VALUES:,}")
+        firsts: dict[Any, Any] = {}
+        for value in map(_plain, listed):
+            if type(first := firsts.setdefault(value, value)) is not type(value):
+                raise ValueError(f"{first!r} and {value!r} are equal in a table; keep one, or give one as text")
+        self.values, self.stage = tuple(firsts), stage
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({list(self.values)})"
@@ -40,17 +50,23 @@ class Field:
 
     def places(self, column: pd.Series) -> np.ndarray:
         """Where each value stands among this field's; -1 for one that is not among them."""
-        # A mixed column that was read from a file holds its numbers as text.
+        # Read from a file, a mixed column holds its numbers as text, and a column of digits its text as numbers.
         known: dict[Any, int] = {str(value): place for value, place in self.place_of.items()}
         known |= self.place_of
         codes, seen = pd.factorize(column)
-        return np.array([*(known.get(value, -1) for value in seen.tolist()), known.get(None, -1)])[codes]
+        found = [known.get(value, known.get(str(value), -1)) for value in seen.tolist()]
+        return np.array([*found, known.get(None, -1)])[codes]
 
 
 class Categorical(Field):
     """Choices with no order: text, truth values, numbers or None."""
 
     categorical = True
+
+    def __init__(self, values: Iterable[Any], *, stage: str | int | None = None) -> None:
+        super().__init__(values, stage=stage)
+        if len(self.values) > _MOST_CATEGORIES:
+            raise ValueError(f"{len(self.values):,} categories are more than {_MOST_CATEGORIES:,}; are they names?")
 
 
 class Numeric(Field):
@@ -81,8 +97,32 @@ def field_of(values: Any) -> Field:
     """A list of numbers is numeric; any other list is categorical."""
     if isinstance(values, Field):
         return values
-    field = Categorical(values)
-    return Numeric(field.values) if all(map(_is_number, field.values)) else field
+    listed = Field(values).values
+    return Numeric(listed) if all(map(_is_number, listed)) else Categorical(listed)
+
+
+def fields_in(frame: pd.DataFrame, cost: str | None) -> dict[str, Any]:
+    """The values in a table's columns, but for the cost's and those with no name, such as a saved index."""
+    if not isinstance(frame, pd.DataFrame) or frame.empty or not frame.columns.is_unique:
+        raise ValueError("expected a DataFrame with a row for each candidate and a distinct name for each column")
+    if not all(isinstance(name, str) for name in frame.columns):
+        raise ValueError("the table's column names must be text; frame.rename(columns=str) makes them so")
+    if cost is not None and cost not in frame:
+        raise ValueError(f"cost must name one of the columns {list(frame.columns)}, got {cost!r}")
+    names = [name for name in frame.columns if not re.fullmatch(r"Unnamed: [\d.]+", name)]
+    if gaps := [name for name in names if frame[name].isna().any()]:
+        raise ValueError(f"{gaps} have empty cells; {EMPTY_CELLS}")
+    if not set(names) - {cost}:
+        raise ValueError("the table has no named column to search over, besides its cost")
+    return {name: _values_of(frame[name]) for name in names if name != cost}
+
+
+def _values_of(column: pd.Series) -> Any:
+    """Sorted, so that the order of a table's rows changes nothing."""
+    distinct = {repr(value): value for value in (column if column.dtype == object else column.unique()).tolist()}
+    values = [distinct[text] for text in sorted(distinct)]
+    unordered = isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered
+    return Categorical(values) if unordered else values
 
 
 def _is_number(value: Any) -> bool:

@@ -7,12 +7,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern, WhiteKernel
 
-from pcstudio.search.predictor import Predictor
+from pcstudio.search.predictor import Predictor, in_parts
 from pcstudio.search.space import Candidates, Space
 
 MOST_ROWS = 4000  # time is cubic in the rows, and memory quadratic
 _TUNING_ROWS = 300
-_ROWS_AT_ONCE = 2048
 
 
 class GaussianProcessPredictor(Predictor):
@@ -24,8 +23,7 @@ class GaussianProcessPredictor(Predictor):
     def spread(self, candidates: Candidates) -> np.ndarray:
         """The standard deviation of each candidate's true score around its prediction, without one run's noise."""
         self._require_fitted("scale_")
-        genes = self.space.encode(candidates)
-        return self.scale_ * posterior(self.process_, self.space.features(genes))[1] if len(genes) else np.empty(0)
+        return self.scale_ * in_parts(self._spread, self.space.encode(candidates))
 
     def _fit(self, genes: np.ndarray, scores: np.ndarray) -> None:
         rows = np.random.default_rng(self._seed()).permutation(len(genes))[:MOST_ROWS]
@@ -34,7 +32,10 @@ class GaussianProcessPredictor(Predictor):
         self.process_ = conditioned(kernel, features, scores)
 
     def _predict(self, genes: np.ndarray) -> np.ndarray:
-        return np.concatenate([self.process_.predict(part) for part in _parts(self.space.features(genes))])
+        return self.process_.predict(self.space.features(genes))
+
+    def _spread(self, genes: np.ndarray) -> np.ndarray:
+        return self.process_.predict(self.space.features(genes), return_std=True)[1]
 
 
 def tuned_kernel(features: np.ndarray, scores: np.ndarray) -> Kernel:
@@ -47,12 +48,3 @@ def tuned_kernel(features: np.ndarray, scores: np.ndarray) -> Kernel:
 
 def conditioned(kernel: Kernel, features: np.ndarray, scores: np.ndarray) -> GaussianProcessRegressor:
     return GaussianProcessRegressor(kernel.k1, alpha=kernel.k2.noise_level, optimizer=None).fit(features, scores)
-
-
-def posterior(process: GaussianProcessRegressor, features: np.ndarray) -> np.ndarray:
-    """(2, n): the means and the standard deviations."""
-    return np.concatenate([process.predict(part, return_std=True) for part in _parts(features)], 1)
-
-
-def _parts(features: np.ndarray) -> list[np.ndarray]:
-    return np.split(features, range(_ROWS_AT_ONCE, len(features), _ROWS_AT_ONCE))

@@ -11,14 +11,14 @@ from sklearn.base import clone
 from pcstudio import checks
 from pcstudio.search.agreement import LEAST_PAIRS, Agreement, agreement_for, kendall_tau
 from pcstudio.search.comparison import CostAlone
+from pcstudio.search.genes import keys_of
 from pcstudio.search.neural_predictors import DenseSparsePredictor
-from pcstudio.search.pids_space import PidsSpace
 from pcstudio.search.predictor import Predictor
 from pcstudio.search.proxy import Proxy
 from pcstudio.search.saved_study import SavedStudy
 from pcstudio.search.scores import DIRECTIONS, beside, scored
 from pcstudio.search.shipped import street_table
-from pcstudio.search.space import Space, keys_of
+from pcstudio.search.space import PidsSpace, Space
 from pcstudio.search.study import Study
 
 _HELD_OUT = 0.15

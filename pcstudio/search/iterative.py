@@ -9,9 +9,9 @@ from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import ThreadpoolController
 
-from pcstudio.search.gaussian_process import conditioned, posterior, tuned_kernel
+from pcstudio.search.gaussian_process import conditioned, tuned_kernel
+from pcstudio.search.genes import first_occurrences, keys_of
 from pcstudio.search.journal import Genes, Trial, genes_of
-from pcstudio.search.space import first_occurrences, keys_of
 from pcstudio.search.strategies import RandomSearch, scores_of
 
 Judge = Callable[[np.ndarray], np.ndarray]
@@ -91,7 +91,7 @@ class IterativeSearch(RandomSearch):
         record = process.predict(features).max()
 
         def improvement(genes: np.ndarray) -> np.ndarray:
-            mean, spread = posterior(process, self.space.features(genes))
+            mean, spread = process.predict(self.space.features(genes), return_std=True)
             z = (mean - record) / np.maximum(spread, 1e-9)
             return spread * (z * special.ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
 

@@ -16,8 +16,7 @@ from pcstudio.progress import progress
 from pcstudio.scenes.clouds import Scenes
 from pcstudio.scenes.inputs import Inputs
 from pcstudio.scenes.pyramid import Pyramid
-from pcstudio.search.pids_space import PidsSpace
-from pcstudio.search.space import Candidates, Seed
+from pcstudio.search.space import Candidates, PidsSpace, Seed, positive_costs
 
 _RUNS = 3
 _FEWEST_SAMPLES = 20
@@ -61,7 +60,9 @@ class Latency:
         self._features = self._pyramid.pooled(features, 0)
 
         timed = space.sample(checks.whole("samples", samples, _FEWEST_SAMPLES), random_state)
-        self.timings = list(timings or self.measure(timed).tolist())
+        self.timings = positive_costs(self.measure(timed) if timings is None else timings).ravel().tolist()
+        if len(self.timings) != samples:
+            raise ValueError(f"expected a timing for each of {samples} samples, got {len(self.timings)}")
         relative = self._work(space.encode(timed)) / np.array(self.timings)[:, None]
         self._prices = _prices(relative)
         misses = [row @ _prices(np.delete(relative, index, 0)) - 1 for index, row in enumerate(relative)]

@@ -62,7 +62,8 @@ class NeuralPredictor(Predictor):
 
     def fitting(self, candidates: Candidates, scores: Any) -> Iterator[Self]:
         """Fit an epoch at a time, yielding a fitted copy after each. This predictor changes only at the end."""
-        genes, scores, mean, scale = standardized(self.space.encode(candidates), beside(candidates, scores))
+        genes = self.space.encode(candidates)
+        genes, scores, mean, scale = standardized(self.space, genes, beside(candidates, scores))
         for network, targets in self._epochs(genes, scores):
             learnt = {"network_": copy.deepcopy(network), "targets_": targets, "mean_": mean, "scale_": scale}
             fitted = copy.copy(self)

@@ -1,5 +1,6 @@
 """What every predictor shares: candidates and their scores in, predicted scores out."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from pcstudio.estimator import Estimator
 from pcstudio.search.agreement import kendall_tau
 from pcstudio.search.scores import beside, standardized
 from pcstudio.search.space import Candidates, Space
+
+_ROWS_AT_ONCE = 2048
 
 
 class Predictor(Estimator):
@@ -29,14 +32,14 @@ class Predictor(Estimator):
         return kendall_tau(self.predict(candidates), beside(candidates, scores))
 
     def fit_genes(self, genes: np.ndarray, scores: Any) -> Self:
-        genes, scores, mean, scale = standardized(genes, scores)
+        genes, scores, mean, scale = standardized(self.space, genes, scores)
         self._fit(genes, scores)
         self.mean_, self.scale_ = mean, scale
         return self
 
     def predict_genes(self, genes: np.ndarray) -> np.ndarray:
         self._require_fitted("scale_")
-        return self.mean_ + self.scale_ * np.asarray(self._predict(genes), float) if len(genes) else np.empty(0)
+        return self.mean_ + self.scale_ * in_parts(self._predict, genes)
 
     def require_space(self, space: Space) -> None:
         """Genes mean the same to two spaces only if their fields and values are alike, and in one order."""
@@ -57,6 +60,12 @@ class Predictor(Estimator):
             f"cannot save a {type(self).__name__}: only the neural predictors fit in a file that holds no code. "
             "Keep its table and fit it again"
         )
+
+
+def in_parts(function: Callable[[np.ndarray], Any], genes: np.ndarray) -> np.ndarray:
+    """A number for each candidate, without the features of a whole table in memory."""
+    parts = (function(genes[start : start + _ROWS_AT_ONCE]) for start in range(0, len(genes), _ROWS_AT_ONCE))
+    return np.concatenate([np.empty(0), *parts])
 
 
 def line_through(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:

@@ -3,15 +3,17 @@
 import uuid
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pcstudio import checks, datasets, devices, pids
+from pcstudio.cloud import Cloud
 from pcstudio.pids import presets
 from pcstudio.pids.trials import Labelled, Trials
 from pcstudio.scenes.clouds import as_pair
-from pcstudio.search.pids_space import PidsSpace
+from pcstudio.search.space import PidsSpace
 
 _COMPACT: dict[str, Any] = {
     "steps": 250,
@@ -41,6 +43,7 @@ _STREETS: dict[str, Any] = {
 }
 _TRAINING_STREETS, _VALIDATION_STREETS = 24, 8
 _PAPER_SEQUENCES = (("00", "01", "02"), ("06",))
+_SCENES_SHARE = 0.05  # of the cache, for the training scenes and again for the validation scenes
 
 # Kept out here, so that pickling a proxy for a worker does not send its pyramids, and a process holds one set.
 _last_trials: dict[str, Trials] = {}
@@ -139,7 +142,9 @@ class Proxy:
     def _trials(self) -> Trials:
         if (trials := _last_trials.get(self._name)) is None:
             _last_trials.clear()
-            trials = Trials(self._model, *self._data, device=devices.resolve(self._device), most_bytes=self._bytes)
+            sides = [(_read_once(data, _SCENES_SHARE * self._bytes), labels) for data, labels in self._data]
+            room = (1 - 2 * _SCENES_SHARE) * self._bytes
+            trials = Trials(self._model, *sides, device=devices.resolve(self._device), most_bytes=room)
             _last_trials[self._name] = trials
         return trials
 
@@ -148,3 +153,22 @@ def _labelled(data: Any) -> Labelled:
     if isinstance(data, datasets.ShapeSet):
         return data.points, data.labels
     return as_pair(data)
+
+
+def _read_once(data: Any, room: float) -> Any:
+    """Setting up reads each scene three or four times, so a data set keeps as many as fit in `room` bytes."""
+    if not isinstance(data, datasets.SceneSet):
+        return data
+    kept: dict[int, Cloud] = {}
+
+    def read(index: int) -> Cloud:
+        nonlocal room
+        if index in kept:
+            return kept[index]
+        cloud = data[index]
+        arrays = cloud.points, cloud.labels, cloud.faces, *cloud.fields.values()
+        room -= sum(array.nbytes for array in arrays if array is not None)
+        return kept.setdefault(index, cloud) if room >= 0 else cloud
+
+    readers = [partial(read, index) for index in range(len(data))]
+    return datasets.SceneSet(readers, data.class_names, ids=data.ids, class_ids=data.class_ids, name=data.name)

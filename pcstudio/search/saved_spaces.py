@@ -3,8 +3,8 @@
 from typing import Any
 
 from pcstudio.search.fields import Categorical, Numeric
-from pcstudio.search.pids_space import PidsSpace, Workload
-from pcstudio.search.space import Space, TableSpace
+from pcstudio.search.pids_choices import Workload
+from pcstudio.search.space import PidsSpace, Space, TableSpace
 
 KIND = "search.Space"
 

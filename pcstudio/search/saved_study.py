@@ -7,7 +7,7 @@ import pandas as pd
 
 from pcstudio.paths import PathLike
 from pcstudio.search.agreement import LEAST_PAIRS, Agreement
-from pcstudio.search.journal import Journal, Trial, genes_of
+from pcstudio.search.journal import Genes, Journal, Trial, genes_of
 from pcstudio.search.space import Space
 
 
@@ -42,9 +42,12 @@ class SavedStudy:
     def results(self) -> pd.DataFrame:
         """A row for each candidate: its fields, score, status, error, seed, run, origin, seconds and versions.
 
-        If a field has one of these names, the study's own column gets an underscore, as in "seed_".
+        Once `repeat` has run, "repeat_score" follows the score, and so reaches whatever is given this table. If a
+        field has one of these names, the study's own column gets an underscore, as in "seed_".
         """
-        return self._table(self._firsts())
+        firsts, seconds = self._firsts(), self._repeat_scores()
+        repeated = {"repeat_score": np.array([seconds.get(trial.genes) for trial in firsts], float)}
+        return self._table(firsts, **repeated if seconds else {})
 
     @property
     def repeats(self) -> pd.DataFrame:
@@ -64,7 +67,7 @@ class SavedStudy:
     @property
     def agreement(self) -> Agreement | None:
         """How far the runs of `repeat` agree with the first ones; None until there are five."""
-        seconds = {trial.genes: trial.score for trial in self._trials() if trial.origin == "repeat"}
+        seconds = self._repeat_scores()
         pairs = [(trial.score, seconds.get(trial.genes)) for trial in self._firsts()]
         pairs = [pair for pair in pairs if None not in pair]
         return Agreement.of(*zip(*pairs, strict=True)) if len(pairs) >= LEAST_PAIRS else None
@@ -72,6 +75,10 @@ class SavedStudy:
     def _trials(self) -> list[Trial]:
         self._journal.read()
         return self._journal.trials
+
+    def _repeat_scores(self) -> dict[Genes, float | None]:
+        """Of the uniform sample alone: candidates that were run again for their high score would bias the agreement."""
+        return {trial.genes: trial.score for trial in self._trials() if trial.origin == "repeat"}
 
     def _firsts(self) -> list[Trial]:
         """In the order picked, whichever finished first; then those given."""
@@ -83,9 +90,10 @@ class SavedStudy:
         trials = [trial for trial in trials if trial.genes in rows]
         return self._table(trials).set_axis([rows[trial.genes] for trial in trials])
 
-    def _table(self, trials: list[Trial]) -> pd.DataFrame:
+    def _table(self, trials: list[Trial], **more_scores: np.ndarray) -> pd.DataFrame:
         columns = {
             "score": np.array([trial.score for trial in trials], float),
+            **more_scores,
             "status": np.array(["failed" if trial.error else "done" for trial in trials], object),
             "error": np.array([trial.error for trial in trials], object),
             "seed": np.array([trial.seed for trial in trials]),

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pcstudio.search.space import Space, TableSpace
+
 DIRECTIONS = ("maximize", "minimize")
 _MOST_TIMES_USUAL = 1e9
+_TOO_MANY_FOR_CHANCE = 10  # distinct scores
 
 
 def beside(rows: Any, scores: Any) -> np.ndarray:
@@ -33,9 +36,24 @@ def scored(genes: np.ndarray, scores: Any) -> tuple[np.ndarray, np.ndarray]:
     return genes[known], scores[known]
 
 
-def standardized(genes: np.ndarray, scores: Any) -> tuple[np.ndarray, np.ndarray, float, float]:
+def leak(space: Space, genes: np.ndarray, scores: np.ndarray) -> str:
+    """What to tell a user who left these very scores in the table of their space; otherwise nothing."""
+    known = np.isfinite(scores)
+    if isinstance(space, TableSpace) and len(np.unique(scores[known])) >= _TOO_MANY_FOR_CHANCE:
+        for name, column in space.decode(genes[known]).items():
+            if any(np.array_equal(column, sign * scores[known]) for sign in (1, -1)):
+                return (
+                    f"the scores are the space's own field {name!r}, which gives a predictor the answer. "
+                    "Pass Space.from_table only the columns that describe a candidate"
+                )
+    return ""
+
+
+def standardized(space: Space, genes: np.ndarray, scores: Any) -> tuple[np.ndarray, np.ndarray, float, float]:
     """What `scored` gives, in standard scores, then the mean and scale that were taken out."""
     genes, scores = scored(genes, scores)
+    if message := leak(space, genes, scores):
+        raise ValueError(message)
     if scores.any():
         # A diverged run's 1e30 in the mean would round all the other scores to one value.
         most = _MOST_TIMES_USUAL * float(np.median(np.abs(scores[scores != 0])))

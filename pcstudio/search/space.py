@@ -1,23 +1,24 @@
 """A search space: which candidates exist, and how to draw, mutate and encode them.
 
-Users see a candidate as a row of a frame, or as a config, a dict of its fields. Inside, candidates are *genes*:
-an (n, fields) array of each value's place in its field.
+Users see a candidate as a row of a frame, or as a config, a dict of its fields. Inside, candidates are genes.
 """
 
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from pcstudio import checks
-from pcstudio.search.fields import Categorical, Field, field_of
-
-if TYPE_CHECKING:
-    from pcstudio.search.pids_space import PidsSpace
+from pcstudio.pids.architecture import Architecture, Stage
+from pcstudio.search.fields import EMPTY_CELLS, Field, field_of, fields_in
+from pcstudio.search.genes import first_occurrences, keys_of, rows_near
+from pcstudio.search.pids_choices import KINDS, STAGE_FIELDS, fields_of, stage_macs
 
 Config = dict[str, Any]
 Candidates: TypeAlias = pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -56,8 +57,6 @@ class Space:
 
         `radius` lists neighbour radii, in cells, to choose from on each of the five levels.
         """
-        from pcstudio.search.pids_space import PidsSpace
-
         return PidsSpace(kind, radius=radius)
 
     @staticmethod
@@ -106,7 +105,8 @@ class Space:
             genes[:, index] = field.places(frame[name])
             if (unknown := genes[:, index] < 0).any():
                 value = frame[name][unknown].tolist()[0]
-                raise ValueError(f"{name} is {value!r}, which is not among its values {list(field.values)[:20]}")
+                hint = f"; {EMPTY_CELLS}" if pd.isna(value) is True else ""
+                raise ValueError(f"{name} is {value!r}, which is not among its values {list(field.values[:20])}{hint}")
         return genes
 
     def decode(self, genes: np.ndarray) -> pd.DataFrame:
@@ -179,16 +179,7 @@ class Space:
 
 class TableSpace(Space):
     def __init__(self, frame: pd.DataFrame, *, cost: str | None = None) -> None:
-        if not isinstance(frame, pd.DataFrame) or frame.empty or not frame.columns.is_unique:
-            raise ValueError("expected a DataFrame with a row for each candidate and a distinct name for each column")
-        if not all(isinstance(name, str) for name in frame.columns):
-            raise ValueError("the table's column names must be text; frame.rename(columns=str) makes them so")
-        if cost is not None and cost not in frame:
-            raise ValueError(f"cost must name one of the columns {list(frame.columns)}, got {cost!r}")
-        if gaps := frame.columns[frame.isna().any()].tolist():
-            raise ValueError(f"{gaps} have empty cells; pandas reads None and NA so, unless keep_default_na=False")
-        # Values and rows are sorted, so that the order of a table's rows changes nothing.
-        super().__init__({name: _values_of(frame[name]) for name in frame.columns if name != cost})
+        super().__init__(fields_in(frame, cost))
         genes = self.encode(frame)
         self._keys, firsts, rows = np.unique(keys_of(genes), return_index=True, return_inverse=True)
         self._rows = genes[firsts]
@@ -219,19 +210,7 @@ class TableSpace(Space):
         for _ in range(_MUTATION_TRIES):
             children[absent] = super().children(parents[absent], random)
             absent[absent] = self._find(children[absent]) < 0
-        # In a sparse table no row may be one change away. The nth nearest then has a chance of about 1/n: with the
-        # nearest alone, two rows would breed each other for ever.
-        lonely = np.flatnonzero(absent)
-        distinct, which = np.unique(parents[lonely], axis=0, return_inverse=True)
-        for index, parent in enumerate(distinct):
-            changes = (self._rows != parent).sum(1)
-            changes[changes == 0] = len(parent) + 1
-            places = lonely[which == index]
-            order = np.argsort(changes, kind="stable")
-            changes = changes[order]
-            drawn = changes[(self.size ** random.random(len(places))).astype(int) - 1]
-            equals = np.searchsorted(changes, drawn), np.searchsorted(changes, drawn, "right")
-            children[places] = self._rows[order[random.integers(*equals)]]
+        children[absent] = rows_near(self._rows, parents[absent], random)
         return children
 
     def describe(self) -> dict[str, Any]:
@@ -242,13 +221,72 @@ class TableSpace(Space):
         return np.where((self._rows[rows] == genes).all(1), rows, -1)
 
 
-def keys_of(genes: np.ndarray) -> np.ndarray:
-    """One sortable value for each candidate; `tolist` gives bytes."""
-    return np.ascontiguousarray(genes, ">i4").view(f"V{4 * genes.shape[1]}")[:, 0]
+class PidsSpace(Space):
+    """Fields kernel1, expansion1, depth1, width1, order1, kernel2, and so on; then radius0 to radius4, if asked for.
 
+    A candidate's cost is its true GMACs on `workload`, which the radii do not change: the neighbour limits do.
+    """
 
-def first_occurrences(genes: np.ndarray) -> np.ndarray:
-    return np.sort(np.unique(keys_of(genes), return_index=True)[1])
+    def __init__(self, kind: str = "segmentation", *, radius: Sequence[float] | None = None) -> None:
+        checks.one_of("kind", kind, KINDS)
+        self.kind, self._kind = kind, KINDS[kind]
+        self.workload, self.stage_count = self._kind.workload, len(self._kind.stages)
+        super().__init__(fields_of(self._kind, radius))
+
+    @property
+    def has_cost(self) -> bool:
+        return True
+
+    def architecture(self, config: Mapping[str, Any]) -> Architecture:
+        """The network that a config, or a row of a frame, describes."""
+        if "radius0" in config and "radius0" not in self.fields:
+            raise ValueError("the candidate has radii and this space has none; give the same radius= to both spaces")
+        config = self.configs(self.encode(config))[0]
+        numbers = range(1, self.stage_count + 1)
+        stages = tuple(Stage(*(config[f"{name}{number}"] for name in STAGE_FIELDS)) for number in numbers)
+        radii = tuple(config.get(f"radius{level}", radius) for level, radius in enumerate(Architecture.radii))
+        return Architecture(stages, stem=self._kind.stem, head=self._kind.head, radii=radii)
+
+    def config(self, architecture: Architecture) -> Config:
+        """The config of an architecture's stages, which must lie in this space."""
+        numbered = enumerate(architecture.stages, 1)
+        values = {f"{name}{number}": getattr(stage, name) for number, stage in numbered for name in STAGE_FIELDS}
+        values |= {f"radius{level}": radius for level, radius in enumerate(architecture.radii)}
+        config = self.configs(self.encode(values))[0]
+        own = self.architecture(config)
+        if replace(architecture, stem=own.stem, head=own.head) != own:
+            raise ValueError(f"{architecture} has stages, radii or an operator that the {self.kind} space lacks")
+        return config
+
+    def largest(self) -> Architecture:
+        """The architecture with every field at its highest."""
+        return self.architecture(self.configs(self.counts[None] - 1)[0])
+
+    def parameters(self, candidates: Candidates) -> np.ndarray:
+        """Each candidate's trainable values, for the features and classes of `workload`."""
+        designs = map(self.architecture, self.configs(self.encode(candidates)))
+        return np.array([design.parameters(self.workload.in_features, self.workload.classes) for design in designs])
+
+    def costs(self, genes: np.ndarray) -> np.ndarray:
+        return self.stage_costs(genes).sum(1)
+
+    def stage_costs(self, genes: np.ndarray) -> np.ndarray:
+        """(n, stages) GMACs."""
+        return np.column_stack([table[tuple(genes[:, columns].T)] for columns, table in self._stage_macs]) / 1e9
+
+    def by_stage(self, genes: np.ndarray, field: str) -> np.ndarray:
+        """(n, stages) values of one of `STAGE_FIELDS`."""
+        names = [f"{field}{number}" for number in range(1, self.stage_count + 1)]
+        return np.column_stack([self.fields[name].column(genes[:, self.names.index(name)]) for name in names])
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """The level that each stage answers on."""
+        return list({block.stage: block.level + block.strided for block in self.largest().blocks()}.values())
+
+    @cached_property
+    def _stage_macs(self) -> list[tuple[list[int], np.ndarray]]:
+        return stage_macs(self.fields, self.largest(), self.workload)
 
 
 def positive_costs(values: Any) -> np.ndarray:
@@ -256,9 +294,3 @@ def positive_costs(values: Any) -> np.ndarray:
     if (wrong := ~np.isfinite(costs) | (costs <= 0)).any():
         raise ValueError(f"a cost must be positive and finite, got {costs[wrong][0]}")
     return costs
-
-
-def _values_of(column: pd.Series) -> Any:
-    values = set(column.tolist())
-    unordered = isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered
-    return Categorical(values) if unordered else values

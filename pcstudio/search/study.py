@@ -18,13 +18,13 @@ from pcstudio.search.agreement import LEAST_PAIRS, Agreement
 from pcstudio.search.attempt import Evaluate
 from pcstudio.search.dispatch import dispatch
 from pcstudio.search.iterative import IterativeSearch
-from pcstudio.search.journal import Genes, Journal, Trial
+from pcstudio.search.journal import Genes, Journal, Trial, genes_of
 from pcstudio.search.ray_workers import RayPool, RayWorkers
 from pcstudio.search.sampling import MOST_LISTED, MOST_MISSES, Rule
 from pcstudio.search.saved_study import SavedStudy
-from pcstudio.search.scores import DIRECTIONS
+from pcstudio.search.scores import DIRECTIONS, leak
 from pcstudio.search.space import Candidates, Config, Space
-from pcstudio.search.strategies import OneShot, RandomSearch
+from pcstudio.search.strategies import OneShot, RandomSearch, scores_of
 from pcstudio.search.workers import InProcess, LocalProcesses, Pool
 
 STRATEGIES = {"iterative": IterativeSearch, "one-shot": OneShot, "random": RandomSearch}
@@ -172,13 +172,17 @@ class Study(SavedStudy):
             warnings.warn(f"stopped at {picked:,} of {budget:,}: no other candidate {where}{allowed}", stacklevel=3)
         if firsts and all(trial.error for trial in firsts):
             warnings.warn(f"all {len(firsts):,} candidates failed, the last with: {firsts[-1].error}", stacklevel=3)
+        message = leak(self.space, genes_of(firsts, self.space), scores_of(firsts))
+        if message and self.strategy == "iterative":
+            warnings.warn(message, stacklevel=3)
 
     def _seeded(self, trial: Trial) -> Trial:
         """A seed depends on the candidate, not on its turn, and so not on the number of workers."""
         return replace(trial, seed=(self._hash(trial.genes, "seed") + trial.run) % 2**31)
 
     def _hash(self, genes: Genes, purpose: str) -> int:
-        text = json.dumps([purpose, self.random_state, self._config(genes)], sort_keys=True)
+        (config,) = self._journal.space.configs(np.array([genes]))  # as recorded, where 1 may since have become 1.0
+        text = json.dumps([purpose, self.random_state, config], sort_keys=True)
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
     def _config(self, genes: Genes) -> Config:
@@ -206,10 +210,10 @@ class Study(SavedStudy):
 
     def _differences(self, settings: dict[str, Any]) -> list[str]:
         trials = self._journal.trials
+        if (names := self._journal.space.names) != self.space.names and set(names) == set(self.space.names):
+            return [f"the space's fields were in the order {names}"]
         if found := list(_changes(self._journal.settings, settings, "")):
             return found
-        if self._journal.space.names != self.space.names:
-            return [f"the space's fields were in the order {self._journal.space.names}"]
         if banned := next((trial.genes for trial in trials if not self._rule.allows(trial.genes)), None):
             return [f"the constraint now rules out {self._config(banned)}, which was evaluated"]
         refused = [genes for trial in trials for genes in trial.refused]

@@ -10,8 +10,9 @@ from pcstudio.paths import PathLike
 from pcstudio.search.attempt import Evaluate
 from pcstudio.search.comparison import PREDICTORS
 from pcstudio.search.evolution import evolve, fitness_of, price_of
+from pcstudio.search.genes import first_occurrences
 from pcstudio.search.scores import beside, scored, standardized
-from pcstudio.search.space import Candidates, Space, first_occurrences
+from pcstudio.search.space import Candidates, Space
 from pcstudio.search.study import Study
 
 _EVOLVED = ("sparse", "dense-sparse")
@@ -33,26 +34,29 @@ def compare_searches(
     seeds: int = 1,
     beta: float | None = None,
     budget: float | None = None,
+    direction: str = "maximize",
     workers: Any = 0,
     random_state: int = 0,
 ) -> Winners:
     """The paper's Table 8: random search against evolution on the Sparse and the Dense-Sparse predictor.
 
-    All three start from the same random `candidates` and their `scores`, where higher is better, and have the same
-    objective, which `beta` and `budget` set as for `evolve`. Random search takes the best of those candidates.
+    All three start from the same random `candidates` and their `scores`, and have the same objective, which
+    `beta`, `budget` and `direction` set as for `evolve`. Random search takes the best of those candidates.
 
     Args:
         retrain: `retrain(config, seed)` trains a winner in full. The runs are a study in `folder`, and so resume.
         seeds: how often each winner is retrained; its score is the mean.
     """
     winners = checks.whole("winners", winners)
-    study = Study(space, retrain, folder, random_state=random_state, strategy="random", workers=workers)
+    study = Study(space, retrain, folder, direction, random_state=random_state, strategy="random", workers=workers)
     genes, scores = scored(space.encode(candidates), beside(candidates, scores))
-    chosen = {"random": space.decode(_fittest(space, genes, scores, price_of(space.has_cost, beta, budget), budget))}
+    gains = scores if direction == "maximize" else -scores
+    chosen = {"random": space.decode(_fittest(space, genes, gains, price_of(space.has_cost, beta, budget), budget))}
     for name in _EVOLVED:
         kind: Any = PREDICTORS[name]
         predictor = kind(space, random_state=random_state).fit_genes(genes, scores)
-        chosen[name] = evolve(space, predictor, beta=beta, budget=budget, random_state=random_state).best(winners)
+        found = evolve(space, predictor, beta=beta, budget=budget, direction=direction, random_state=random_state)
+        chosen[name] = found.best(winners)
 
     runs = {method: study.evaluate_candidates(frame[:winners], seeds=seeds) for method, frame in chosen.items()}
     rows = {}
@@ -66,7 +70,7 @@ def compare_searches(
 
 def _fittest(space: Space, genes: np.ndarray, scores: np.ndarray, beta: float, budget: float | None) -> np.ndarray:
     costs = space.costs(genes) if space.has_cost else np.ones(len(genes))
-    order = np.argsort(-fitness_of(standardized(genes, scores)[1], costs, beta), kind="stable")
+    order = np.argsort(-fitness_of(standardized(space, genes, scores)[1], costs, beta), kind="stable")
     ranked = genes[order[costs[order] <= (budget or np.inf)]]
     if not len(ranked):
         raise ValueError(f"no candidate is within the budget of {budget:g}; the cheapest costs {costs.min():g}")

@@ -135,11 +135,11 @@ class LocalProcesses:
 
 
 def environment(worker: int, workers: int) -> dict[str, str]:
-    """A worker's share of the threads, and its turn among the visible GPUs."""
+    """A worker's share of the threads, and its turn among the visible GPUs. Its bars would cover the study's."""
     import torch
 
     threads = max(1, min(torch.get_num_threads(), joblib.cpu_count()) // workers)
-    variables = dict.fromkeys(_THREAD_LIMITS, str(threads))
+    variables = dict.fromkeys(_THREAD_LIMITS, str(threads)) | {"TQDM_DISABLE": "1"}
     if gpus := torch.cuda.device_count():
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[worker % gpus] if visible else str(worker % gpus)

@@ -12,7 +12,7 @@ from pcstudio.progress import progress
 from pcstudio.widgets.chart import BLANK, Chart
 from pcstudio.widgets.panels import Tiles
 from pcstudio.widgets.pictured import source
-from pcstudio.widgets.search_trust import TITLES, Caution, trust_tiles
+from pcstudio.widgets.search_tiles import TRUST_TITLES, Caution, trust_tiles
 from pcstudio.widgets.slider import spread
 from pcstudio.widgets.studio import Studio
 
@@ -85,7 +85,7 @@ class PredictorLab(Studio):
         self._pretrain_box, self._samples = boxes[1], self.slider("samples", "Rows to fit on", 2, 3)
         self._menu = ipywidgets.Dropdown(description="Embedded field").add_class("pcs-control")
         self._menu.observe(self._chosen, "value")
-        self.tiles, self.caution = Tiles(TITLES), Caution()
+        self.tiles, self.caution = Tiles(TRUST_TITLES), Caution()
         self.charts = {name: Chart(BLANK, height=height) for name, height in _HEIGHTS.items()}
         self.charts["cross_terms"].layout.flex = "1.4 1 330px"
         self.charts["embeddings"].layout.flex = "0.85 1 200px"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 import numpy as np
@@ -14,27 +14,26 @@ from pcstudio.widgets.chart import BLANK, Chart
 from pcstudio.widgets.panels import Tiles
 from pcstudio.widgets.pictured import source
 from pcstudio.widgets.search_editor import Editor
-from pcstudio.widgets.search_trust import TITLES, Caution, trust_tiles
+from pcstudio.widgets.search_tiles import (
+    DESIGN_TITLES,
+    TRUST_TITLES,
+    Caution,
+    design_tiles,
+    training_lines,
+    trust_tiles,
+)
 from pcstudio.widgets.studio import Studio, Text
 
 if TYPE_CHECKING:
     from pcstudio.search import Agreement, Predictor
-    from pcstudio.search.designs import Design, Generation
+    from pcstudio.search.designs import Design, Generation, Training
     from pcstudio.search.inspection import Evidence, Fit
 
 _CAPTION = (
     "Evolution breeds candidates for their predicted score, less β times the logarithm of their cost. Move β, click "
     "a point of the front or change any field, then train the design to see whether the predictor was right."
 )
-_TILES = ("Parameters", "Cost", "Predicted score", "Measured score")
 _EARLIER_RUNS = 4
-
-
-class _Training(NamedTuple):
-    design: "Design"
-    seed: int
-    score: float
-    model: Any
 
 
 class SearchLab(Studio):
@@ -73,7 +72,7 @@ class SearchLab(Studio):
         self._generation: Generation | None = None
         self._design: Design | None = None
         self._earlier: dict[float, np.ndarray] = {}
-        self._trainings: list[_Training] = []
+        self._trainings: list[Training] = []
         self._asked = self._training = False
         super().__init__("Search", _CAPTION, **state)
         self._build()
@@ -135,7 +134,7 @@ class SearchLab(Studio):
         rounds = self.slider("rounds", "Rounds", 0, 1)
         rounds.stops = [0, 5, 10, 20, 40, 60, 120, 240, 360]
         controls = [self.slider("beta", "Price of cost β", 0, 5, step=0.1), rounds]
-        self.trust, self.caution, self.tiles = Tiles(TITLES), Caution(), Tiles(_TILES)
+        self.trust, self.caution, self.tiles = Tiles(TRUST_TITLES), Caution(), Tiles(DESIGN_TITLES)
         self.editor, self.text = Editor(self.edit), Text()
         self.charts = {name: Chart(BLANK, height=330) for name in ("front", "fitness")}
         self.charts["front"].layout.flex = "2.6 1 520px"
@@ -211,12 +210,11 @@ class SearchLab(Studio):
         settled = last is not None and last.final and (last.beta, last.rounds) == (self.beta, self.rounds)
         if self._asked and self._evidence and self._predictor is not None and (settled or self.config is not None):
             self._asked, self._training = False, True
-            done = [training.design.config for training in self._trainings]
-            work = partial(_train, self._evidence, self._predictor, self._evaluate, self._chosen(), done)
+            work = partial(_train, self._evidence, self._predictor, self._evaluate, self._chosen(), [*self._trainings])
             self.run(work, self._trained, lane="train")
         self._draw_buttons()
 
-    def _trained(self, training: _Training | None) -> None:
+    def _trained(self, training: "Training | None") -> None:
         self._training = False
         self._trainings += [training] if training else []
         self._draw_design()
@@ -235,38 +233,13 @@ class SearchLab(Studio):
         assert evidence.costs is not None
         own = [training.score for training in self._trainings if training.design.config == design.config]
         whose = "your design" if self.config is not None else "the winner" if self._generation else "the table's best"
-        self.tiles.show(_tiles(evidence, design, whose, own))
-        lines = [
-            f"Training {number}, seed {run.seed}: predicted {run.design.predicted:.4g}, measured {run.score:.4g}, "
-            f"cost {run.design.cost:.3g}."
-            for number, run in enumerate(self._trainings, 1)
-        ]
-        self.text.text = "\n".join(lines)
+        self.tiles.show(design_tiles(evidence, design, whose, own))
+        self.text.text = training_lines(self._trainings)
         marked = [] if design.predicted is None else [(design.cost, design.predicted)]
         trained: Any = [(run.design.cost, run.design.predicted, run.score) for run in self._trainings]
         table = np.column_stack([evidence.costs, evidence.scores])
         figure = front_chart(table, evidence.cost_unit, self._generation, self._earlier, marked, trained)
         self.charts["front"].figure = figure
-
-
-def _tiles(evidence: "Evidence", design: "Design", whose: str, measured: list[float]) -> list[tuple[str, str, str]]:
-    assert evidence.costs is not None
-
-    def standing(score: float) -> str:
-        return f"beats {np.mean(evidence.sign * (score - evidence.scores) > 0):.0%} of the table"
-
-    cost, predicted, trained = ("unknown", "not in the table"), ("…", ""), ("not trained", "")
-    if np.isfinite(design.cost):
-        cost = f"{design.cost:.3g}", f"cheaper than {np.mean(design.cost < evidence.costs):.0%} of the table"
-    if design.predicted is not None:
-        predicted = f"{design.predicted:.4g}", standing(design.predicted)
-    if measured:
-        mean = float(np.mean(measured))
-        trained = f"{mean:.4g}", standing(mean) + f"; {len(measured)} seeds" * (len(measured) > 1)
-    first = ("In the editor", whose, "")
-    if design.parameters is not None:
-        first = _TILES[0], f"{design.parameters:,}", f"of {whose}"
-    return [first, (evidence.cost_unit, *cost), (_TILES[2], *predicted), (_TILES[3], *trained)]
 
 
 def _open(table: tuple[Any, ...], given: Any) -> Iterator[dict[str, Any]]:
@@ -287,14 +260,12 @@ def _open(table: tuple[Any, ...], given: Any) -> Iterator[dict[str, Any]]:
 
 
 def _train(evidence: "Evidence", predictor: Any, evaluate: Any, candidate: Any, done: list[Any]) -> Iterator[Any]:
-    from pcstudio.search.designs import examine, measure
+    from pcstudio.search.designs import examine, trained
 
     try:
         if evaluate is None:
             raise ValueError("to train, give SearchLab the proxy or function that scored the table, as evaluate=")
-        design = examine(evidence.space, predictor, candidate)
-        seed = done.count(design.config)
-        training = _Training(design, seed, *measure(evaluate, design.config, seed))
+        training = trained(examine(evidence.space, predictor, candidate), evaluate, done)
     except Exception:
         yield None  # frees the buttons
         raise

@@ -167,6 +167,20 @@ def spy(function, results, *arguments):
     return results
 
 
+def test_numbered_scans_validate_on_the_end_of_the_drive():
+    scans = pcs.datasets.SceneSet([None] * 12, ["road"], ids=sorted(f"scan{number}.ply" for number in range(12)))
+    assert sorted(search_proxy._scenes(scans, 0.25)[1].ids) == ["scan10.ply", "scan11.ply", "scan9.ply"]
+
+
+@pytest.mark.filterwarnings("ignore:.*mostly noise")
+def test_the_table_may_go_into_a_new_study_whose_best_is_a_first_run(command, monkeypatch):
+    scores = iter(range(10))
+    monkeypatch.setattr(Proxy, "__call__", lambda *_: next(scores))
+    done = command("search", "--budget", "5", "--repeats", "5", "--study", "new", "-o", "new/all.csv")
+    assert "score 9.0000 (best 4.0000)" in done.err
+    assert pd.read_csv("new/all.csv").score.tolist() == [4, 3, 2, 1, 0]
+
+
 def test_one_scene_is_cut_in_two(command):
     random = np.random.default_rng(0)
     points = random.random((800, 3)) * (2, 8, 1) + (4e5, 5e6, 0)

@@ -109,3 +109,17 @@ def test_table_8_retrains_every_methods_winners_once(tmp_path):
     assert len(runs) == 12
     assert space.cost(runs).max() <= 10
     assert len(calls) == len(set(calls)) == len(runs.drop_duplicates())
+
+
+def test_searches_for_a_low_score_mirror_those_for_a_high_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("pcstudio.search.winners._EVOLVED", ("gaussian-process",))
+    space = Space({"a": range(1, 9), "b": range(1, 9)}, cost=lambda frame: frame.a)
+    frame, means = space.sample(20), []
+    for direction, sign in ("maximize", 1), ("minimize", -1):
+
+        def score(config, seed=0, sign=sign):
+            return sign * (config["a"] + 1.1 * config["b"])
+
+        found = compare_searches(space, frame, score(frame), score, tmp_path / direction, direction=direction)
+        means.append(found.table["mean"].tolist())
+    assert means[0] == pytest.approx(-np.array(means[1])) and means[0][1] > means[0][0]

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,6 +31,16 @@ def test_candidates_share_pyramids_and_a_score_depends_on_config_and_seed_alone(
     assert not built
     assert len({first, *others}) == 4
     assert sent(small, 0) == first == Proxy(space, *streets, cache_gb=0, **QUICK)(small, 0)
+
+
+def test_scenes_are_read_once_if_the_cache_has_room(streets):
+    space, reads, scenes = Space.pids("compact"), [], streets[0]
+    readers = [partial(lambda index: reads.append(index) or scenes[index], index) for index in range(2)]
+    counted = pcs.datasets.SceneSet(readers, scenes.class_names, ids=scenes.ids)
+    score = Proxy(space, counted[:1], counted[1:], **QUICK)(smallest(space), 0)
+    assert reads == [0, 1]
+    assert Proxy(space, counted[:1], counted[1:], cache_gb=0, **QUICK)(smallest(space), 0) == score
+    assert len(reads) > 4
 
 
 def test_a_narrowed_pyramid_is_the_one_built_narrow(streets):
@@ -89,5 +100,9 @@ def test_latency_follows_the_clock_and_bounds_evolution(streets, monkeypatch):
     monkeypatch.setattr(Latency, "_seconds", seconds)
     latency = Latency(space, streets[1][0], samples=20, device="cpu")
     assert latency.error < 1e-6
+    again = partial(Latency, space, streets[1][0], timings=np.array(latency.timings), device="cpu")
+    assert again(samples=20)(smallest(space)) == latency(smallest(space))
+    with pytest.raises(ValueError, match="each of 40 samples, got 20"):
+        again()
     best = pcs.search.evolve(space, space.cost, cost=latency, budget=20, rounds=30).best(1)
     assert 19 < latency.measure(best) <= 20.001

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pcstudio.search import Agreement, DenseSparsePredictor, GaussianProcessPredictor, Space, compare_predictors
+from pcstudio.search import Agreement, DenseSparsePredictor, GaussianProcessPredictor, Space, Study, compare_predictors
 
 SPACE = Space({"a": range(1, 7), "b": range(1, 7)})
 ROWS = SPACE.sample(30)
@@ -54,5 +54,19 @@ def test_a_tables_own_repeats_stand_beside_its_scores_only():
 def test_a_column_of_signed_measurements_is_learnt():
     frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=120), "op": ["a", "b"] * 60})
     frame.loc[0, "x"] = 1e-12
-    predictor = DenseSparsePredictor(Space.from_table(frame)).fit(frame[:60], frame.x[:60])
+    predictor = DenseSparsePredictor(Space.from_table(frame)).fit(frame[:60], 2 * frame.x[:60])
     assert predictor.score(frame[60:], frame.x[60:]) > 0.9
+
+
+def test_scores_left_in_a_spaces_table_are_noticed(tmp_path):
+    table = ROWS.assign(accuracy=SCORES)
+    space = Space.from_table(table)
+    for fit in (
+        lambda: GaussianProcessPredictor(space).fit(table, table.accuracy.where(table.index > 2)),
+        lambda: next(DenseSparsePredictor(space).fitting(table, -table.accuracy)),
+        lambda: compare_predictors(space, table, table.accuracy),
+    ):
+        with pytest.raises(ValueError, match="own field 'accuracy'"):
+            fit()
+    with pytest.warns(UserWarning, match="own field 'accuracy'"):
+        Study(space, lambda config, seed: config["accuracy"], tmp_path).run(11)

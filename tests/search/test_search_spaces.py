@@ -40,6 +40,23 @@ def test_the_published_model_lies_in_the_space_and_the_handcrafted_one_outside()
         space.config(pcs.pids.Architecture.named("handcrafted-2"))
 
 
+def test_no_part_of_an_architecture_is_dropped_on_the_way():
+    plain, wider, nas = Space.pids(), Space.pids(radius=[2.5, 3]), pcs.pids.Architecture.named("nas")
+    config = wider.config(nas) | {"radius2": 3}
+    with pytest.raises(ValueError, match="same radius="):
+        plain.architecture(config)
+    for space, design in (plain, wider.architecture(config)), (Space.pids("classification"), nas):
+        with pytest.raises(ValueError, match="space lacks"):
+            space.config(design)
+
+
+def test_a_saved_table_gives_the_space_that_it_gave_before():
+    frame = table()
+    text = frame.to_csv(lineterminator=",\n")  # with its index, and a spreadsheet's last comma
+    spaces = [Space.from_table(rows, cost="flops") for rows in (frame, pd.read_csv(io.StringIO(text)))]
+    assert spaces[0].describe() == spaces[1].describe()
+
+
 def test_lists_of_numbers_are_numeric_and_values_keep_their_types():
     space = Space(MIXED)
     assert [field.categorical for field in space.fields.values()] == [False, True, True, True]
@@ -51,7 +68,11 @@ def test_lists_of_numbers_are_numeric_and_values_keep_their_types():
     np.testing.assert_array_equal(space.encode(configs), space.encode(everything))
 
 
-@pytest.mark.parametrize("space", [Space(MIXED), Space.pids(), Space.from_table(table(), cost="flops")], ids=repr)
+@pytest.mark.parametrize(
+    "space",
+    [Space(MIXED | {"version": ["1", "2"]}), Space.pids(), Space.from_table(table(), cost="flops")],
+    ids=repr,
+)
 def test_samples_are_distinct_seeded_and_survive_a_csv_file(space):
     frame = space.sample(8, random_state=3)
     assert not frame.duplicated().any()
@@ -130,6 +151,14 @@ def test_features_are_one_hot_or_scaled():
         (lambda: Space({"a": []}), "'a'.*at least one"),
         (lambda: Space({"a": "relu"}), "list of the values"),
         (lambda: Space({"a": [1, np.nan]}), "finite"),
+        (lambda: Space({"a": [0, False, "auto"]}), "'a': 0 and False are equal"),
+        (lambda: Space({"a": [1, 1.0, "sqrt"]}), "'a': 1 and 1.0 are equal"),
+        (lambda: Space.from_table(pd.DataFrame({"a": [1, True, "auto"]})), "'a': 1 and True are equal"),
+        (lambda: Space.from_table(pd.DataFrame({"a": [[1], [2]]})), "'a': a value must be"),
+        (lambda: Space.from_table(table()[["flops"]], cost="flops"), "no named column"),
+        (lambda: Space({"seed": range(2**31)}), "'seed'.*at most 1,000,000"),
+        (lambda: Space({"name": map(str, range(10_001))}), "'name'.*are they names"),
+        (lambda: Space({"a": ["None", "relu"]}).encode(pd.read_csv(io.StringIO("a\nNone"))), "keep_default_na"),
         (lambda: Space({"a": [1, 2]}).sample(3), "from 0 to 2"),
         (lambda: Space({"a": [1, 2]}).encode({"b": 1}), r"\['a'\]"),
         (lambda: Space({"a": [1, 2]}).encode({"a": 1.5}), "a is 1.5"),

@@ -214,6 +214,15 @@ def test_a_table_with_other_rows_is_refused(tmp_path):
     Study(Space.from_table(table[:14][::-1]), lambda config, seed: 1, tmp_path).run(3)
     with pytest.raises(ValueError, match=r"space\.rows"):
         Study(Space.from_table(table[2:]), lambda config, seed: 1, tmp_path)
+    with pytest.raises(ValueError, match=r"in the order \['x', 'y'\]"):
+        Study(Space.from_table(table[:14][["y", "x"]]), lambda config, seed: 1, tmp_path)
+
+
+def test_whole_numbers_read_back_as_floats_resume_with_the_same_seeds(tmp_path):
+    table = Space({"x": range(4), "y": range(4)}).sample(16)
+    for rows, folder, budget in (table, "a", 3), (table.astype(float), "a", 6), (table, "b", 6):
+        Study(Space.from_table(rows), lambda config, seed: seed, tmp_path / folder).run(budget)
+    assert Study.open(tmp_path / "a").results.score.equals(Study.open(tmp_path / "b").results.score)
 
 
 def test_repeats_use_other_seeds_resume_and_stay_outside_the_budget(tmp_path):
@@ -227,6 +236,7 @@ def test_repeats_use_other_seeds_resume_and_stay_outside_the_budget(tmp_path):
     assert agreement.pairs == 8 and agreement.tau > 0.8 and len(evaluate.calls) == 29
     firsts = study.results.loc[study.repeats.index]
     assert (firsts.x == study.repeats.x).all() and (firsts.seed != study.repeats.seed).all()
+    assert study.results.repeat_score.dropna().equals(study.repeats.score)
     assert len(study.run(22).results) == study.repeat(100).pairs == 22
 
 
@@ -237,6 +247,10 @@ def test_a_noisy_proxy_is_called_out(tmp_path):
     with pytest.warns(UserWarning, match="mostly noise"):
         study.run(40).repeat(40)
     assert "mostly noise" in repr(study)
+    for scores in (study.results.score, -100 * study.results.score):
+        with pytest.warns(UserWarning, match="mostly noise"):
+            table = pcs.search.compare_predictors(SPACE, study.results, scores, predictors="gaussian-process", splits=1)
+        assert table.repeat_tau.tolist() == [study.agreement.tau]
 
 
 def test_given_candidates_run_once_for_each_seed(tmp_path):
@@ -248,6 +262,7 @@ def test_given_candidates_run_once_for_each_seed(tmp_path):
     assert runs.index.tolist() == [5] * 3 + [given[1].name] * 3
     assert study.evaluate_candidates(runs, seeds=2).run.tolist() == [0, 1] * 2 and len(evaluate.calls) == 10
     assert study.run(7).results.origin.tolist() == ["random"] * 7 + ["given"] and study.agreement is None
+    assert "repeat_score" not in study.results
     with pytest.raises(ValueError, match="rules out"):
         study.evaluate_candidates({"x": 11, "y": 11, "kind": None})
 

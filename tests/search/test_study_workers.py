@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from tqdm import tqdm
 
 from pcstudio.progress import reporting_to
 from pcstudio.search import Space, Study
@@ -135,6 +136,14 @@ def test_an_interrupt_stops_busy_workers_and_records_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt), reporting_to(listener):
         study.run(5)
     assert study.results.empty and not workers_left()
+
+
+def test_a_workers_progress_bars_leave_nothing_behind(tmp_path):
+    def evaluate(config, seed):
+        with tqdm(range(2)) as bar:
+            return bar.disable + isinstance(bar.get_lock(), type(threading.RLock()))
+
+    assert Study(SPACE, evaluate, tmp_path, workers=1).run(1).best.score == 2
 
 
 def test_a_function_that_cannot_travel_is_reported(tmp_path):

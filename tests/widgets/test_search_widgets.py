@@ -83,7 +83,7 @@ def test_a_noisy_study_is_called_so_and_unchecked_scores_too(tmp_path):
 
 def test_repeats_stay_on_one_side_and_speak_only_for_their_own_scores(table):
     twice = table.iloc[np.arange(160) % 80]
-    evidence = Evidence(SPACE, twice, -twice.score, None, None)
+    evidence = Evidence(SPACE, twice, twice.depth, None, None)
     held = evidence.fit(Exact(SPACE), 3, evidence.most).rows.held_out.to_numpy()
     assert held.sum() == 24 and (held[:80] == held[80:]).all() and evidence.agreement is None
     assert Evidence(SPACE, table, table.score, None, None).agreement.pairs == 8
