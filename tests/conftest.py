@@ -1,9 +1,24 @@
 import importlib.util
 import os
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--simulated-gpu", action="store_true", help="make a simulated GPU every test's default device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_device(pytestconfig):
+    with ExitStack() as stack:
+        if pytestconfig.getoption("--simulated-gpu"):
+            from simulated_gpu import simulated_gpu
+
+            stack.enter_context(simulated_gpu())
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +62,7 @@ def yardstick(shared):
 
 
 @pytest.fixture(params=["reference", "cpu", "cuda-on-host", "cuda"])
-def device(request, monkeypatch):
+def device(request):
     """Runs a test on every backend, and gives the device that its tensors belong on."""
     import torch
 
@@ -56,11 +71,15 @@ def device(request, monkeypatch):
     name, _, architecture = request.param.partition(":")
     if name == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU; the CUDA sources run on the host instead")
-    if name == "cuda-on-host":
-        import cuda_on_host
+    with ExitStack() as stack:
+        if name == "cuda-on-host":
+            import cuda_on_host
+            from simulated_gpu import simulated_gpu
 
-        if not cuda_on_host.COMPILER:
-            pytest.skip("running the CUDA sources on the host needs g++")
-        monkeypatch.setattr("pcstudio.kernels.cuda.submit", cuda_on_host.submitter(architecture or 90))
-    with pcs.backend(name.removesuffix("-on-host")):
-        yield "cuda" if name == "cuda" else "cpu"
+            if not cuda_on_host.COMPILER:
+                pytest.skip("running the CUDA sources on the host needs g++")
+            if request.config.getoption("--simulated-gpu"):
+                pytest.skip("--simulated-gpu runs numba in place of the CUDA sources")
+            stack.enter_context(simulated_gpu(cuda_on_host.submitter(architecture or 90)))
+        stack.enter_context(pcs.backend(name.removesuffix("-on-host")))
+        yield "cuda" if name.startswith("cuda") else "cpu"

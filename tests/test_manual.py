@@ -72,5 +72,12 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_named_sources_exist(page):
+    text = (ROOT / page).read_text("utf-8")
+    named = re.findall(r"(?<![\w/])(?:pcstudio|kernels|tests|benchmarks)/[\w/]+\.(?:py|cu|h)\b", text)
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
 def test_the_reference_is_current():
     assert refresh_reference.PAGE.read_text("utf-8") == refresh_reference.text(), "run tests/refresh_reference.py"

@@ -51,7 +51,7 @@ from pcstudio.npnet.sweeps import bench as sweep_bench
 gate, finish = threading.Event(), sweep_bench.Bench.result
 sweep_bench.Bench.result = lambda *arguments: gate.wait() and finish(*arguments)
 sweep_bench._FIRST_WORK["cpu"] = 1
-studio = pcs.widgets.AblationLab(train, test, points=128, cache=False)
+studio = pcs.widgets.AblationLab(train, test, points=128, cache=False, device="cpu")
 studio
 """
     output = lab.run(DATA + held)

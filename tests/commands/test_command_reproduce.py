@@ -10,7 +10,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import pcstudio as pcs
 from pcstudio.commands import npnet_tables, report
@@ -164,7 +163,7 @@ def test_every_code_value_that_the_encoder_asks_for_is_counted(seed):
 
     def code(vectors, width):
         asked.append(vectors.shape[1] * width)
-        return torch.zeros(1, vectors.shape[1], width)
+        return vectors.new_zeros(1, vectors.shape[1], width)
 
     pcs.npnet.ShapeEncoder(code=code, **options).transform(rng.random((1, 50, 3)))
     assert count_flops(pcs.npnet.ShapeEncoder(code="fourier", **options))["code values"] == 3 * sum(asked)

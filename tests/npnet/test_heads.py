@@ -75,7 +75,7 @@ def test_a_large_set_goes_on_landmarks_that_miss_no_class(monkeypatch):
 
 def test_the_bank_is_the_papers_vote():
     (descriptors, labels), (queries, _) = clusters(50), clusters(9, seed=1)
-    model = ShapeClassifier("precomputed", "bank", gamma=40).fit(descriptors, labels)
+    model = ShapeClassifier("precomputed", "bank", gamma=40, device="cpu").fit(descriptors, labels)
     unit = [torch.nn.functional.normalize(torch.from_numpy(x).double()) for x in (queries, descriptors)]
     expected = (40 * unit[0] @ unit[1].T).softmax(1) @ torch.eye(3).double()[labels]
     got = model.head_.scores(model.head_.space(torch.from_numpy(queries)))

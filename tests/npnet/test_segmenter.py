@@ -92,7 +92,7 @@ def test_fitting_keeps_no_tensor_for_each_shape(model, monkeypatch):
     for count in (64, 192):
         shapes, parts, _ = objects(count)
         with MostTensors() as memory:
-            clone(model).fit(shapes[:count], parts[:count])
+            clone(model).set_params(device="cpu").fit(shapes[:count], parts[:count])
         held.append(memory.most)
     assert held[1] < held[0] + 32
 

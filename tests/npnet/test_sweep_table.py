@@ -106,7 +106,7 @@ def test_neighbours_and_descriptors_are_computed_once(data, monkeypatch):
     monkeypatch.setattr(Skeleton, "build", counted_build)
     monkeypatch.setattr(ShapeEncoder, "describe", counted_describe)
     monkeypatch.setattr(sweep_bench, "cost", lambda *_: {"ms_per_shape": 1, "mib_per_shape": 1})
-    grid = {"head": ["bank", "kernel"], "stages": [1, 2], "sigma0": [0.1, 0.2, 0.3], "k": [8, 16]}
+    grid = {"head": ["bank", "kernel"], "stages": [1, 2], "sigma0": [0.1, 0.2, 0.3], "k": [8, 16], "device": "cpu"}
     roomy = sweep(*data, **SMALL | grid)
     assert counts == {"build": 2 * 80, "describe": 6 * 80}
 
@@ -122,15 +122,16 @@ def test_parts_share_neighbours_and_stages(data, monkeypatch):
     monkeypatch.setattr(Skeleton, "features", lambda own, *rest: staged.append(len(own)) or features(own, *rest))
     monkeypatch.setattr(sweep_bench, "cost", lambda *_: {"ms_per_shape": 1, "mib_per_shape": 1})
     grid = SMALL | {"task": "parts", "head": ["bank", "kernel"], "stages": [1, 2], "sigma0": [0.1, 0.5], "k": [8, 16]}
-    roomy = sweep(train, test, **grid, landmarks=16)
+    roomy = sweep(train, test, **grid, landmarks=16, device="cpu")
     assert (sum(built), sum(staged)) == (2 * 8, 4 * 8)
     monkeypatch.setattr(sweep_reuse, "_KEPT_BYTES", 0)
-    pd.testing.assert_frame_equal(sweep(train, test, **grid, landmarks=16), roomy)
+    pd.testing.assert_frame_equal(sweep(train, test, **grid, landmarks=16, device="cpu"), roomy)
     assert sum(built) > 16 * 8
 
 
 def test_estimates_grow_and_end_at_the_full_result(data, monkeypatch):
-    monkeypatch.setitem(sweep_bench._FIRST_WORK, "cpu", 1)
+    monkeypatch.setattr(sweep_bench, "_FIRST_WORK", {"cpu": 1, "cuda": 1})
+    monkeypatch.setitem(sweep_reuse._BLOCK, "cuda", sweep_reuse._BLOCK["cpu"])
     setting = Setting.of("shapes", {"points": 96, "dim": 6, "k": 12})
     *estimates, last = Bench(*data, "shapes", cache=False).refining(setting)
     assert estimates and all(0 < each["shapes"] < 80 for each in estimates) and "shapes" not in last

@@ -214,7 +214,7 @@ def test_the_network_converts_like_any_module(monkeypatch):
 
     seen, pool = set(), torch.nn.functional.embedding_bag
     monkeypatch.setattr(
-        "torch.nn.functional.embedding_bag", lambda i, t, mode: seen.add(t.dtype) or pool(i, t, mode=mode)
+        "torch.nn.functional.embedding_bag", lambda i, t, **rest: seen.add(t.dtype) or pool(i, t, **rest)
     )
     with torch.autocast("cpu", torch.bfloat16):
         run(seeded(Architecture.named("kpconv", 0.05)), ground(200))

@@ -8,6 +8,7 @@ import pytest
 
 import pcstudio as pcs
 from pcstudio.npnet.sweeps import bench as sweep_bench
+from pcstudio.npnet.sweeps import reuse as sweep_reuse
 from pcstudio.widgets import AblationLab, ablation
 
 SMALL = {"points": 64, "dim": 6, "k": 8, "stages": 2, "cache": False}
@@ -23,7 +24,8 @@ def gate(monkeypatch):
     """Holds back full results, but not estimates, until it is set."""
     event, result = threading.Event(), sweep_bench.Bench.result
     monkeypatch.setattr(sweep_bench.Bench, "result", lambda *arguments: event.wait(60) and result(*arguments))
-    monkeypatch.setitem(sweep_bench._FIRST_WORK, "cpu", 1)
+    monkeypatch.setattr(sweep_bench, "_FIRST_WORK", {"cpu": 1, "cuda": 1})
+    monkeypatch.setitem(sweep_reuse._BLOCK, "cuda", sweep_reuse._BLOCK["cpu"])
     yield event
     event.set()
 
