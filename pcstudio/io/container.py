@@ -1,6 +1,7 @@
 """The file that models are saved in: a zip of one JSON header and plain `.npy` arrays. Nothing in it is code."""
 
 import json
+import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +44,9 @@ def load(path: PathLike) -> dict[str, Any]:
         with opened(Path(path).expanduser(), ratio=1) as archive:  # members are stored as they are
             arrays = {f"{name}.npy": array for name, array in archive.items()}
             content = json.loads(
-                archive.members.read(_HEADER), object_hook=lambda o: arrays[o[_ARRAY]] if _ARRAY in o else o
+                archive.members.read(_HEADER),
+                object_hook=lambda o: arrays[o[_ARRAY]] if _ARRAY in o else o,
+                parse_int=_whole_number,
             )
         version = checks.whole("its format", content["format"])
     except (ValueError, LookupError, TypeError) as error:
@@ -53,6 +56,12 @@ def load(path: PathLike) -> dict[str, Any]:
             f"{path} has format version {version}, and this pcstudio reads up to {FORMAT_VERSION}; upgrade pcstudio"
         )
     return content
+
+
+def _whole_number(digits: str) -> int:
+    if math.isinf(float(digits)):
+        raise ValueError(f"it holds a number of {len(digits):,} digits")
+    return int(digits)
 
 
 @contextmanager

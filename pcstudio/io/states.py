@@ -13,6 +13,7 @@ State = dict[str, Any]
 _SINGLE, _HALF_OR_SINGLE, _LONG = ["float32"], ["float16", "float32"], ["int64"]
 _WHOLE = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TINY, _HUGE = 1e-30, 1e30
+_LARGEST_WEIGHT = 1e15  # beyond this, products of weights overflow float32
 _MOST_LABELS = 1 << 63
 _NEVER_NEGATIVE = (".running_var", ".exp_avg_sq", ".step")
 # The format fixes what descriptors hold: the cues after a point's, and a cell's geometry and values for each feature.
@@ -49,6 +50,8 @@ def _array(name: str, value: Any, types: Container[str] | None, *shape: int | No
         raise ValueError(f"{name} has shape {value.shape}, which does not fit the rest")
     if value.dtype.kind == "f" and not -np.inf < value.min() <= value.max() < np.inf:
         raise ValueError(f"{name} is not finite")
+    if name.startswith("weights.") and np.abs(value).max() > _LARGEST_WEIGHT:
+        raise ValueError(f"{name} is larger than any training leaves it")
     if name.endswith(_NEVER_NEGATIVE) and value.min() < 0:
         raise ValueError(f"{name} is negative")
     if below is not None and not 0 <= value.min() <= value.max() < below:
@@ -135,7 +138,7 @@ def _scene_model(state: State) -> int:
 def _network(state: State) -> None:
     """The shapes of its weights are checked as the network takes them."""
     for name, weights in state["weights"].items():
-        _array(name, weights, [*_SINGLE, *_LONG], *[None] * np.ndim(weights))
+        _array(f"weights.{name}", weights, [*_SINGLE, *_LONG], *[None] * np.ndim(weights))
     check_history(state["history"])
 
 

@@ -113,6 +113,17 @@ def test_moments_of_the_wrong_size_never_reach_the_optimiser(tmp_path):
         model.fit(SHAPES, [0, 1, 0, 1], checkpoint=path)
 
 
+def test_numbers_that_would_overflow_are_refused(tmp_path):
+    record, path = container.load(next(path for path in MODELS if path.stem == "dense-sparse")), tmp_path / "model.pcs"
+    container.save(path, record | {"options": record["options"] | {"epochs": 10**400}})
+    with pytest.raises(ValueError, match=r"model\.pcs .*401 digits"):
+        pcs.load(path)
+    record["state"]["weights"]["output.weight"].flat[0] = 1e30
+    container.save(path, record)
+    with pytest.raises(ValueError, match=r"model\.pcs .*output\.weight is larger"):
+        pcs.load(path)
+
+
 def test_damaged_architectures():
     design = Architecture.parse(f"{Architecture.named('kpconv')} radii=2,2,2.5,3,3")
 
