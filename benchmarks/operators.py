@@ -32,7 +32,7 @@ Calls = Iterator[tuple[str, Callable[[], object]]]  # ours first, then the peers
 
 def cloud(form: str, size: int, seed: int = 0) -> np.ndarray:
     random = np.random.default_rng(seed)
-    if form == "lidar":  # 64 rings in scan order, which end on the ground or on walls
+    if form in ("lidar", "map"):  # 64 rings in scan order, which end on the ground or on walls
         ring, turn = np.divmod(np.arange(size) * 64 / size, 1)
         pitch, yaw = np.radians(2 - ring * 0.42), 2 * np.pi * turn
         wall = random.uniform(6, 70, 40)[(turn * 40).astype(int)]
@@ -49,7 +49,7 @@ def cloud(form: str, size: int, seed: int = 0) -> np.ndarray:
         points = points[random.integers(size // 100, size=size)]
     if form == "outliers":
         points[:: size // 10] *= 1e6
-    return points.astype(np.float32)
+    return points + np.array([4e6, 5e5, 0]) if form == "map" else points.astype(np.float32)
 
 
 def usual_radius(points: np.ndarray) -> float:
@@ -141,7 +141,7 @@ def main() -> None:
     parser.add_argument("operators", nargs="*", default=list(operators))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--most", type=int, default=10**6, help="leave out larger clouds")
-    parser.add_argument("--forms", nargs="+", default=FORMS, choices=[*FORMS, "plane", "duplicates", "outliers"])
+    parser.add_argument("--forms", nargs="+", default=FORMS, choices=[*FORMS, "plane", "duplicates", "outliers", "map"])
     parser.add_argument("--samples", type=int, default=10_000, help="the most farthest points to take")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)

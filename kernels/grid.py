@@ -76,8 +76,8 @@ class Cells:
 
     @classmethod
     def of(cls, points: Tensor, cell: float, lengths: Tensor) -> "Cells":
-        if backend_for(points.device) == "cpu" and (fields := sort_into_cells(points, cell, lengths)):
-            return cls(*fields)
+        if backend_for(points.device) == "cpu" and (fields := sort_into_cells(points.numpy(), cell, lengths.numpy())):
+            return cls(*map(torch.from_numpy, fields))
         # A tensor divisor, since a GPU would multiply by a number's inverse and move points across borders.
         cells = (points / points.new_full((1,), cell)).floor_()
         keys, order = Numbering.of(cells, len(lengths)).keys(cells, lengths).sort(stable=True)

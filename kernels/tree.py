@@ -16,7 +16,7 @@ from pcstudio.kernels.simd import LANES, inlined, largest, load, smallest
 
 _ONE_TASK = 1 << 12  # points that are split all the way down while they are in cache
 _MOVES = (1 << 16, 1 << 20, 1 << 24)  # widths at which each span's points are moved together, to stay in cache
-_PROBES = 16
+_PROBES = 16  # points that choose an axis: so few that an outlier is seldom among them
 
 
 class Tree(NamedTuple):
@@ -46,13 +46,13 @@ class Tree(NamedTuple):
 
 
 @inlined
-def _widest_axis(points: np.ndarray, keys: np.ndarray, start: int, stop: int) -> int:
-    """Judged from a few points, which an outlier is seldom among."""
-    widest, extent = 0, np.float32(0)
+def _widest_axis(points: np.ndarray, keys: np.ndarray, start: int, stop: int, probes: int) -> int:
+    """Judged from so many points; -1 if they coincide."""
+    widest, extent = -1, np.float32(0)
     for axis in range(3):
         least, most = np.float32(math.inf), np.float32(-math.inf)
-        for probe in range(_PROBES):
-            value = points[keys[np.uint64(start + (stop - start) * probe // _PROBES)] & ROW_BITS, axis]
+        for probe in range(probes):
+            value = points[keys[np.uint64(start + (stop - start) * probe // probes)] & ROW_BITS, axis]
             least, most = value if value < least else least, value if value > most else most
         if most - least > extent:
             widest, extent = axis, most - least
@@ -89,7 +89,9 @@ def _split(
         while width > finest:
             for start in range(spans[span, 0], spans[span, 1] - width // 2, width):
                 stop = min(start + width, spans[span, 1])
-                axis = _widest_axis(points, keys, start, stop)
+                axis = _widest_axis(points, keys, start, stop, _PROBES)
+                if axis < 0:  # a few others, left among the duplicates, would widen every box
+                    axis = max(_widest_axis(points, keys, start, stop, stop - start), 0)
                 for place in range(np.uint64(start), np.uint64(stop)):
                     row = keys[place] & ROW_BITS
                     bits = np.int64(np.float32(points[row, axis]).view(np.int32))

@@ -15,6 +15,7 @@ WIDEST = 1024  # beyond this many neighbours, keeping them in order costs more t
 _ANY_DISTANCE = float(np.finfo(np.float32).max)
 _DEEPEST = 8
 _IN_CACHE = 1 << 12  # points
+_REMEMBERED = 251  # recent queries; a prime, since round coordinates end in zero bits
 
 
 def search(
@@ -111,9 +112,17 @@ def _walk(
     path = np.empty(_DEEPEST, np.int64)
     gaps = np.empty(_DEEPEST * LANES, np.float32)  # to the children of each node on the path; infinite once visited
     squared = np.empty(LANES, np.float32)
+    recent = np.full(_REMEMBERED, turns[first] & ROW_BITS)
     for turn in range(first, last):
         query = turns[turn] & ROW_BITS
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
+        place = np.float32(x + y * math.e + z * math.pi).view(np.uint32) % np.uint32(_REMEMBERED)
+        twin, recent[place] = recent[place], query
+        same = queries[twin, 0] == x and queries[twin, 1] == y and queries[twin, 2] == z
+        if same and twin != query and clouds[twin] == clouds[query]:  # ties make repeats the slowest to search
+            for slot in range(width):
+                indices[query, slot], distances[query, slot] = indices[twin, slot], distances[twin, slot]
+            continue
         for slot in range(len(best)):
             best[slot] = unfound
         node: Any = np.int64(roots[clouds[query]])

@@ -15,8 +15,11 @@ from pcstudio.kernels import grid_subsample as _grid_subsample
 from pcstudio.kernels import interaction as _interaction
 from pcstudio.kernels import interpolate as _interpolate
 from pcstudio.kernels import knn as _knn
+from pcstudio.kernels import nearest as _nearest
+from pcstudio.kernels import nearest_within as _nearest_within
 from pcstudio.kernels import radius_neighbors as _radius_neighbors
 from pcstudio.kernels import stage as _stage
+from pcstudio.kernels import subsample as _subsample
 from pcstudio.kernels import summarize as _summarize
 from pcstudio.kernels.code import Code
 from pcstudio.kernels.grid import Cells, SearchGrid
@@ -40,6 +43,16 @@ class unchecked:
         return run(_knn, queries, points, k)
 
     @staticmethod
+    def nearest(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        return run(_nearest, queries, points, k)
+
+    @staticmethod
+    def nearest_within(
+        queries: Tensor, counts: list[int], points: Tensor, sizes: list[int], radius: float, limit: int, packed: bool
+    ) -> tuple[Tensor, Tensor]:
+        return run(_nearest_within, queries, counts, points, sizes, radius, limit, packed)
+
+    @staticmethod
     def embed(queries: Tensor, points: Tensor, code: AnyCode, width: int) -> Tensor:
         return run(_embed, queries, points, code, width) if isinstance(code, Code) else code(queries, width)
 
@@ -55,6 +68,11 @@ class unchecked:
     @staticmethod
     def interpolate(queries: Tensor, own: Tensor, points: Tensor, features: Tensor, near: Tensor) -> Tensor:
         return run(_interpolate, queries, own, points, features, near)
+
+    @staticmethod
+    def subsample(points: Tensor, cell: float, sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """Takes float64 too."""
+        return run(_subsample, points, cell, sizes)
 
     @staticmethod
     def grid_subsample(values: Tensor, cells: Cells) -> Tensor:

@@ -13,9 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pcstudio import checks
-from pcstudio.dispatch import AnyCode, run, unchecked
-from pcstudio.kernels import nearest, nearest_within
-from pcstudio.kernels.grid import Cells
+from pcstudio.dispatch import AnyCode, unchecked
 from pcstudio.layouts import (
     LARGEST_COORDINATE,
     MOST_VALUES,
@@ -133,7 +131,7 @@ def knn(
 
     def search(members: list[int]) -> tuple[Tensor, Tensor]:
         batch, centres = recentred(clouds.batch(members), asked.batch(members))
-        indices, distances = run(nearest, centres, batch, min(width, batch.shape[1]))
+        indices, distances = unchecked.nearest(centres, batch, min(width, batch.shape[1]))
         return clouds.numbered(indices, members), distances
 
     groups = alike(list(zip(asked.sizes, clouds.sizes, strict=True)))
@@ -166,7 +164,8 @@ def radius_neighbors(
     centres, rows = recentred_rows(asked, clouds)
     if not len(centres):
         return _shaped(asked, *_none_found(asked, limit))
-    return _shaped(asked, *run(nearest_within, centres, asked.sizes, rows, clouds.sizes, radius, limit, clouds.packed))
+    found = unchecked.nearest_within(centres, asked.sizes, rows, clouds.sizes, radius, limit, clouds.packed)
+    return _shaped(asked, *found)
 
 
 def grid_subsample(points: ArrayLike, cell: float, *, lengths: ArrayLike | None = None) -> Subsample:
@@ -174,13 +173,9 @@ def grid_subsample(points: ArrayLike, cell: float, *, lengths: ArrayLike | None 
     clouds = Clouds("points", points, lengths)
     rows = clouds.checked()
     rows = rows if rows.dtype == torch.float64 else rows.float()
-    cells = Cells.of(rows, checks.number("cell", cell, 1e-15, LARGEST_COORDINATE), clouds.lengths)
-    if rows.dtype == torch.float64:  # float32 is enough for the offsets inside a cell
-        firsts = rows[cells.order[cells.starts[:-1]]]
-        means = firsts + unchecked.grid_subsample((rows - firsts[cells.inverse]).float(), cells)
-    else:
-        means = unchecked.grid_subsample(rows, cells)
-    return Subsample(means, cells.inverse.view(*clouds.shape[:-1]), cells.lengths)
+    cell = checks.number("cell", cell, 1e-15, LARGEST_COORDINATE)
+    means, inverse, counts = unchecked.subsample(rows, cell, clouds.sizes)
+    return Subsample(means, inverse.view(*clouds.shape[:-1]), counts)
 
 
 def stage(

@@ -1,7 +1,7 @@
 """`pcstudio doctor`: what this machine runs, and whether its kernels agree with the plain-torch reference."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
@@ -55,6 +55,9 @@ def cases() -> dict[str, list[tuple]]:
     def normal(*shape: int) -> Tensor:
         return torch.randn(2, *shape, generator=generator)
 
+    def learnt(*shape: int) -> Tensor:
+        return normal(*shape)[0].requires_grad_()
+
     def lattice(count: int) -> Tensor:
         """Whole coordinates make every distance exact, and give ties to settle."""
         return (normal(count, 3) * 30).round()
@@ -66,8 +69,10 @@ def cases() -> dict[str, list[tuple]]:
     reach = Reach(scene[:257], scene, rows(2050, 257, 37)[0], normal(13, 3)[0], 1.5)
     codes = [position_code(name) for name in CODES]
     return {
-        "farthest_points": [(lattice(size), 129) for size in (1024, 20_001)],
+        "farthest_points": [(lattice(size), 257) for size in (1024, 20_001)],
         "knn": [(lattice(65), lattice(1024), 110), (lattice(65), lattice(513), 6), (lattice(301), lattice(20_001), 16)],
+        "nearest": [(lattice(count), lattice(5001), 17) for count in (33, 301)],
+        "nearest_within": [(scene[:513], [257, 256], scene, [1025, 1025], 0.5, 19, True)],
         "embed": [(normal(65, 3) / 2, normal(257, 3) / 8, code, 36) for code in codes],
         "stage": [
             (normal(257, 3), normal(257, 35), rows(257, 65), rows(257, 65, 37), code, centred)
@@ -76,32 +81,47 @@ def cases() -> dict[str, list[tuple]]:
         ],
         "summarize": [(normal(513, 70),)],
         "interpolate": [(normal(257, 3), normal(257, 5), normal(65, 3), normal(65, 37), rows(65, 257, 6))],
+        "subsample": [(points, 0.4, [1025, 1025]) for points in (scene, scene.double())],
         "grid_subsample": [(normal(2050, 5)[0], Cells.of(scene, 0.4, lengths))],
         "radius_neighbors": [(scene, lengths, SearchGrid.of(scene, 0.5, lengths), limit) for limit in (1, 19)],
-        "dense": [(normal(257, 35)[0], normal(19, 35)[0], normal(19)[0], relu) for relu in (True, False)],
+        "dense": [(normal(2049, 129)[0], normal(65, 129)[0], normal(65)[0], relu) for relu in (True, False)],
         "interaction": [
-            (normal(2050, 35)[0], reach, normal(13, 35)[0], normal(257, 13)[0]),
-            (normal(2050, 2)[0], reach, None, None),
+            (learnt(2050, 35), reach, learnt(13, 35), learnt(257, 13)),
+            (learnt(2050, 2), reach, None, None),
         ],
     }
 
 
 def _check(name: str, calls: list[tuple], device: torch.device) -> tuple[bool, str]:
-    operator, gaps = getattr(unchecked, name), []
+    wrong_indices, gaps = 0, []
     try:
         for arguments in calls:
-            got = operator(*(_moved(value, device) for value in arguments)).cpu()
+            results = _results(name, [_moved(value, device) for value in arguments])
             with devices.backend("reference"):
-                expected = operator(*arguments)
-            if name == "knn":  # the kernels give the neighbours as a set
-                got, expected = got.sort().values, expected.sort().values
-            gaps.append(_gap(got, expected))
+                references = _results(name, list(arguments))
+            for got, expected in zip(results, references, strict=True):
+                if got.shape != expected.shape:
+                    raise ValueError(f"expected a result of shape {tuple(expected.shape)}, got {tuple(got.shape)}")
+                if expected.is_floating_point():
+                    gaps.append(_gap(got.cpu(), expected))
+                else:
+                    wrong_indices += int((got.cpu() != expected).sum())
     except Exception as error:  # a kernel that does not compile or launch is what this command is here to find
         return False, f"FAILED: {reason(error)}"
-    worst = torch.tensor(gaps).max().item()
-    if not expected.is_floating_point():
-        return not worst, f"MISMATCH in {worst:.0f} indices" if worst else "ok, identical"
+    if wrong_indices or not gaps:
+        return not wrong_indices, f"MISMATCH in {wrong_indices} indices" if wrong_indices else "ok, identical"
+    worst = torch.stack(gaps).max().item()
     return worst <= _TOLERANCE, f"{'ok' if worst <= _TOLERANCE else 'MISMATCH'}, off by {worst:.0e}"
+
+
+def _results(name: str, arguments: list[Any]) -> Sequence[Tensor]:
+    result = getattr(unchecked, name)(*arguments)
+    if name == "knn":  # the kernels give the neighbours as a set
+        return [result.sort().values]
+    if name == "interaction":  # its gradients have kernels of their own
+        inputs = [value for value in arguments if isinstance(value, Tensor)]
+        return [result, *torch.autograd.grad(result.square().sum(), inputs)]
+    return result if isinstance(result, tuple) else [result]
 
 
 def _moved(value: Any, device: torch.device) -> Any:
@@ -112,12 +132,9 @@ def _moved(value: Any, device: torch.device) -> Any:
     return value.to(device) if isinstance(value, Tensor) else value
 
 
-def _gap(got: Tensor, expected: Tensor) -> Any:
-    if got.shape != expected.shape:
-        raise ValueError(f"expected a result of shape {tuple(expected.shape)}, got {tuple(got.shape)}")
-    if expected.is_floating_point():
-        return (got - expected).abs().max() / expected.abs().max()
-    return (got != expected).sum()
+def _gap(got: Tensor, expected: Tensor) -> Tensor:
+    """Relative to the largest value. The infinity of an empty slot must be matched."""
+    return (got - expected).where(got != expected, 0).abs().max() / expected.nan_to_num(posinf=0).abs().max()
 
 
 def _versions() -> Iterator[str]:

@@ -39,7 +39,8 @@ def test_every_source_compiles_without_spilling_registers(nvrtc, file, held, arc
     nvrtc.nvrtcCreateProgram(
         ctypes.byref(program), Kernel(file, "", held).source().encode(), b"kernel.cu", 0, None, None
     )
-    options = [f"-arch={architecture}".encode(), b"--std=c++17", b"-ftz=true", b"--ptxas-options=-v"]
+    options = [f"-arch={architecture}".encode(), b"--std=c++17", b"--ptxas-options=-v"]
+    options += [b"-ftz=true", b"--device-as-default-execution-space"]  # which CuPy adds
     failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value)

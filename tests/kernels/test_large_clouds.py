@@ -8,7 +8,7 @@ from test_scene_operators import slow_radius
 
 import pcstudio as pcs
 from pcstudio import ops
-from pcstudio.kernels import knn, tree, tree_sampling
+from pcstudio.kernels import grid_cpu, knn, tree, tree_sampling
 from pcstudio.ops import unchecked
 
 ON_CUDA = pytest.mark.parametrize("device", ["cuda-on-host", "cuda"], indirect=True)
@@ -66,6 +66,31 @@ def test_a_large_cloud_of_one_point_is_handled_without_comparing_every_pair():
     assert (ops.knn(points, points, 3).indices == torch.arange(3)).all()
     assert (ops.radius_neighbors(points, points, 1, 3).indices == torch.arange(3)).all()
     assert ops.farthest_points(points, len(points)).equal(torch.arange(len(points)))
+
+
+def test_repeated_queries_share_an_answer_only_within_their_cloud():
+    points = random_points(3, 90).round(1)
+    queries = np.tile(random_points(7, seed=1), (3, 9, 1))
+    expected = [slow_radius(*pair, 1, 5) for pair in zip(queries, points, strict=True)]
+    assert ops.radius_neighbors(queries, points, 1, 5).indices.tolist() == expected
+
+
+def test_a_few_points_among_many_duplicates_are_split_off_into_their_own_leaves():
+    points = torch.zeros(8192, 3)
+    points[5::128, 2] = torch.arange(1, 65)
+    heights = tree.Tree.of(points, [len(points)], len(points)).lows[2, : len(points)]
+    assert heights.reshape(-1, 16).any(1).sum() == 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("origin", [0, 4e6])
+def test_far_outliers_keep_their_cells_and_their_order(dtype, origin):
+    points = random_points(3000).astype(np.float64) * [1, 1e3, 3e4] + origin
+    points[:60] = np.random.default_rng(0).choice([-1e15, -1e9, -1e9 + 64, 0, 1e9, 1e15], (60, 3))
+    points = points.astype(dtype)
+    expected = np.unique(np.floor(points / dtype(0.7)), axis=0, return_inverse=True)[1]
+    _, _, inverse, _ = grid_cpu.sort_into_cells(points, 0.7, np.array([len(points)]))
+    assert inverse.tolist() == expected.tolist()
 
 
 def test_points_too_scattered_to_pack_with_their_rows_still_get_their_cells():
