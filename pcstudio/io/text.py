@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
+import orjson
 import pandas as pd
 
 from pcstudio.cloud import Cloud
@@ -72,15 +73,19 @@ def write(path: Path, cloud: Cloud) -> None:
             cells = [_printable(values[start : start + step]) for values in columns.values()]
             if any(values.dtype.kind not in "fiu" for values in columns.values()):
                 writer.writerows(zip(*cells, strict=True))
-            else:  # numbers need no quotes, and looking for them is a third of the time
-                stream.writelines(map((",".join(["%s"] * len(cells)) + "\r\n").__mod__, zip(*cells, strict=True)))
+            else:  # numbers need no quotes, and looking for them is most of the time
+                stream.write("\r\n".join(map(",".join, zip(*cells, strict=True))) + "\r\n")
 
 
-def _printable(values: np.ndarray) -> list:
-    if values.dtype.kind not in "fiu":
+def _printable(values: np.ndarray) -> list[str]:
+    if values.dtype.kind not in "fiu" or values.itemsize > 8:
         return list(map(as_text, values.tolist()))
-    # Python would print a float32 with the digits of a float64.
-    return (values.astype(str) if values.dtype.str[1:] == "f4" else values).tolist()
+    # orjson finds the shortest digits that read back exactly, ten times as fast as repr.
+    native = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    cells = orjson.dumps(native, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode().split(",")
+    for row in np.flatnonzero(~np.isfinite(values)):  # null in JSON
+        cells[row] = str(values[row])
+    return cells
 
 
 def _first_lines(stream: TextIO) -> list[str]:

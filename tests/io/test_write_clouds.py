@@ -194,3 +194,11 @@ def test_table_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
 def test_table_writes_an_index_of_names(tmp_path):
     write_table(tmp_path / "a.csv", pd.DataFrame({"iou": [0.5]}, index=pd.Index(["=1+1"], name="class")))
     assert (tmp_path / "a.csv").read_text() == "class,iou\n'=1+1,0.5\n"
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f4", "f8"])
+def test_every_float_reads_back_from_text(again, dtype):
+    bits = np.random.default_rng(0).bytes(500 * np.dtype(dtype).itemsize)
+    values = np.r_[np.frombuffer(bits, dtype), np.array([np.nan, np.inf, -np.inf], dtype)].astype(dtype)
+    back = again(pcs.Cloud(np.ones((len(values), 3)), fields={"value": values}), "csv").fields["value"]
+    np.testing.assert_array_equal(back.astype(dtype), values)
