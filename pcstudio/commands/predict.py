@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from pcstudio.cloud import Cloud
 from pcstudio.commands import saved
@@ -97,13 +96,9 @@ def _part_labeller(model: Any, category: str | None) -> Work:
 
 
 def _label_scenes(fitted: saved.Saved, clouds: list[Cloud]) -> list[dict[str, np.ndarray]]:
-    def likeliest(scores: torch.Tensor) -> torch.Tensor:
-        """Reduced tile by tile, so that no point needs a probability for every class."""
-        chance, place = fitted.model._probabilities(scores).max(1)
-        return torch.stack([place.float(), chance], 1)
-
-    answers = (fitted.model._per_point(cloud, "the cloud", likeliest, None).T for cloud in clouds)
-    return [_fields(classes_of(fitted).ids[places.astype(np.int32)], chances) for places, chances in answers]
+    model, ids = fitted.model, classes_of(fitted).ids
+    answers = map(model.predict_with_confidence, clouds)
+    return [_fields(ids[np.searchsorted(model.classes_, labels)], chances) for labels, chances in answers]
 
 
 def _fields(labels: np.ndarray, chances: np.ndarray) -> dict[str, np.ndarray]:

@@ -40,6 +40,22 @@ class SceneModel(Estimator):
         """Each point's float32 probabilities for `classes_`."""
         return self._answers(clouds, partial(self._per_point, finish=self._probabilities, tile_points=tile_points))
 
+    def predict_with_confidence(self, clouds: Any, *, tile_points: int | None = None) -> Any:
+        """For each cloud a pair: its points' labels, and those labels' float32 probabilities.
+
+        Unlike `predict_proba`, it never holds a probability for every class of every point.
+        """
+
+        def likeliest(scores: Tensor) -> Tensor:
+            chances, places = self._probabilities(scores).max(1)
+            return torch.stack([places.float(), chances], 1)
+
+        def answer(cloud: Cloud, name: str) -> tuple[np.ndarray, np.ndarray]:
+            places, chances = self._per_point(cloud, name, likeliest, tile_points).T
+            return self.classes_[places.astype(np.int32)], chances
+
+        return self._answers(clouds, answer)
+
     def evaluate(self, clouds: Any, labels: Any = None, *, tile_points: int | None = None) -> metrics.SceneScores:
         """Per-class IoU, mIoU, mean accuracy and overall accuracy over all labelled points of all the clouds."""
         self._require_fitted("inputs_")
@@ -74,7 +90,7 @@ class SceneModel(Estimator):
         """The working memory of `_scores`, which sets the size of a tile."""
         return 2048
 
-    def _answers(self, clouds: Any, answer: Callable[[Cloud, str], np.ndarray]) -> Any:
+    def _answers(self, clouds: Any, answer: Callable[[Cloud, str], Any]) -> Any:
         """`answer(cloud, name)` for one cloud, or a list of them for many."""
         scenes = Scenes(clouds)
         out = [answer(scenes.cloud(index), scenes.name(index)) for index in self._each(scenes)]

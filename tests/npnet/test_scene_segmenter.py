@@ -78,6 +78,9 @@ def test_tiles_change_nothing(model, monkeypatch):
     whole = model.predict_proba(cloud)
     monkeypatch.setattr(model, "_scores", lambda points, rest: sizes.append(len(points)) or scores(points, rest))
     np.testing.assert_allclose(model.predict_proba(cloud, tile_points=8000), whole, atol=1e-3)
+    ((labels, confidence),) = model.predict_with_confidence([cloud], tile_points=8000)
+    np.testing.assert_allclose(confidence, whole.max(1), atol=1e-3)
+    assert np.array_equal(labels, model.predict(cloud, tile_points=8000))
     assert len(sizes) > 1
     assert max(sizes) <= 8000
 
