@@ -91,7 +91,8 @@ class Journal:
         line = _line({"config": self.space.configs(np.array([fields.pop("genes")]))[0]} | fields)
         with _one_thread:
             self._stamp = None  # if this is interrupted, the file decides
-            with self.path.open("ab") as file:
+            with self.path.open("r+b") as file:  # a deleted file must not come back without its settings
+                file.seek(0, os.SEEK_END)
                 file.write(line + b"\n")
                 file.flush()
                 os.fsync(file.fileno())

@@ -88,11 +88,12 @@ class Space:
         return self.costs(self.encode(candidates))
 
     def encode(self, candidates: Candidates) -> np.ndarray:
-        """Genes from a frame, one config or a list of configs. Other columns are ignored."""
+        """Genes from a frame, a dict of columns, one config or a list of configs. Other columns are ignored."""
         if isinstance(candidates, Mapping | pd.Series):
             with suppress(KeyError, TypeError):  # a constraint sees many single configs, and a frame takes milliseconds
                 return np.array([[field.place_of[candidates[name]] for name, field in self.fields.items()]], np.int32)
-            candidates = [candidates]
+            columns = pd.api.types.is_list_like(candidates.get(self.names[0]))
+            candidates = pd.DataFrame(dict(candidates), dtype=object) if columns else [candidates]
         if not isinstance(candidates, pd.DataFrame | list | tuple):
             raise ValueError(f"expected a DataFrame or dicts with the space's fields, got {type(candidates).__name__}")
         frame = candidates if isinstance(candidates, pd.DataFrame) else pd.DataFrame(list(candidates), dtype=object)

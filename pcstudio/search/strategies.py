@@ -18,11 +18,17 @@ WINNERS = 5
 class RandomSearch:
     def __init__(self, rule: Rule, direction: str, seed: int, budget: int) -> None:
         self.rule, self.space, self.direction, self.seed, self.budget = rule, rule.space, direction, seed, budget
-        self._sampler = Sampler(rule, seed)
+        self._sampler, self._taken, self._counted = Sampler(rule, seed), set[Genes](), 0
 
     def pick(self, number: int, done: list[Trial], pending: list[Trial]) -> Trial | None:
         """The candidate for this place in the budget. None: wait for those pending or, with none pending, stop."""
-        return self._sampler.draw({trial.genes for trial in done + pending})
+        return self._sampler.draw(self._taken_by(done, pending))
+
+    def _taken_by(self, done: list[Trial], pending: list[Trial]) -> set[Genes]:
+        """`done` only grows, so a long study need not walk it for each pick."""
+        self._taken.update(trial.genes for trial in done[self._counted :] + pending)
+        self._counted = len(done)
+        return self._taken
 
 
 class OneShot(RandomSearch):
@@ -37,7 +43,7 @@ class OneShot(RandomSearch):
                 if pending:
                     return None
                 self._fittest = self._evolve([trial for trial in done if (trial.number or 0) < samples])
-            taken = {trial.genes for trial in done + pending}
+            taken = self._taken_by(done, pending)
             if genes := next((genes for genes in self._fittest if genes not in taken), None):
                 return Trial(genes, "predicted")
         return super().pick(number, done, pending)

@@ -89,10 +89,12 @@ class Study(SavedStudy):
             free = (number for number in range(budget) if number not in used)
             number = next(free, 0)
             strategy = STRATEGIES[self.strategy](self._rule, self.direction, self.random_state, budget)
+            done = [trial for trial in self._journal.trials if not trial.run]
+            further = len(self._journal.trials) - len(done)  # runs with other seeds, to which this call adds none
 
             def propose(pending: list[Trial]) -> Trial | None:
                 nonlocal number
-                done = [trial for trial in self._journal.trials if not trial.run]
+                done.extend(self._journal.trials[len(done) + further :])
                 if len(used) >= budget or not (trial := strategy.pick(number, done, pending)):
                     return None
                 used.add(number)

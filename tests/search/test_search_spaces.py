@@ -65,7 +65,8 @@ def test_lists_of_numbers_are_numeric_and_values_keep_their_types():
     assert len({repr(config) for config in configs}) == 36
     assert {type(config["depth"]) for config in configs} == {type(None), int, str}
     assert {type(config["bias"]) for config in configs} == {bool}
-    np.testing.assert_array_equal(space.encode(configs), space.encode(everything))
+    for given in (configs, everything.to_dict("list")):
+        np.testing.assert_array_equal(space.encode(given), space.encode(everything))
 
 
 @pytest.mark.parametrize(

@@ -91,3 +91,9 @@ def test_a_folder_keeps_its_other_files(tmp_path):
         Study.open(tmp_path)
     assert study_in(tmp_path).results.empty and len(study_in(tmp_path).run(2).results) == 2
     assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_a_file_deleted_during_a_run_stops_it_and_the_folder_can_be_used_again(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        Study(SPACE, lambda config, seed: (tmp_path / "study.jsonl").unlink() or 1, tmp_path).run(2)
+    assert len(study_in(tmp_path).run(2).results) == 2
