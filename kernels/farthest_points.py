@@ -4,6 +4,7 @@ It starts at index 0, never repeats an index, and gives ties to the lower one.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from pcstudio.kernels import tree_sampling
 from pcstudio.kernels.cpu import fill, kernel, round_up, run, split_axes, squared_distances
-from pcstudio.kernels.cuda import THREADS, Kernel, held_for, launch
+from pcstudio.kernels.cuda import THREADS, WARP, Kernel, held_for, launch
 from pcstudio.kernels.reference import squared_length, take
 from pcstudio.kernels.simd import LANES, largest, load, lowest_bit, mask_at_most, maximum, minimum, splat, store
 
@@ -20,6 +21,9 @@ _MOST_HELD = 16
 # From so many samples of so many points, building a tree beats looking at every point for each sample.
 _TREE_SAMPLES = 256
 _TREE_POINTS = 5000
+_GPU_TREE_POINTS = 1 << 16
+_PROBES = 16  # points that choose an axis: so few that an outlier is seldom among them
+_INFINITY_BITS = 0x7F800000
 
 
 def reference(points: Tensor, count: int) -> Tensor:
@@ -43,9 +47,32 @@ def cuda(points: Tensor, count: int) -> Tensor:
     clouds, size, _ = points.shape
     held = held_for(size, THREADS, _MOST_HELD)
     chosen = points.new_empty((clouds, count), dtype=torch.int32)
-    spilled = points.new_empty((clouds, max(0, size - held * THREADS)))
-    launch(Kernel("farthest_points", "farthest_points", held), clouds, points, size, count, spilled, chosen)
+    if count >= _TREE_SAMPLES and size > _GPU_TREE_POINTS:
+        name, scratch = "farthest_points_in_boxes", _boxes(points)
+    else:
+        name, scratch = "farthest_points", [points.new_empty((clouds, max(0, size - held * THREADS)))]
+    launch(Kernel("farthest_points", name, held), clouds, points, size, count, *scratch, chosen)
     return chosen
+
+
+def _boxes(points: Tensor) -> list[Any]:
+    """Each cloud's count of top boxes, then the fields of `Tree` in farthest_points.cu.
+
+    A cloud repeats its first rows up to a power of two, and is halved along its widest axis down to a warp's worth.
+    """
+    clouds, size, _ = points.shape
+    padded = width = max(1 << (size - 1).bit_length(), WARP**2)
+    rows = (torch.arange(padded, dtype=torch.int32, device=points.device) % size).expand(clouds, -1)
+    ordered = take(points, rows)
+    while width > WARP:
+        ordered, rows = ordered.view(-1, width, 3), rows.reshape(-1, width)
+        low, high = ordered[:, :: width // _PROBES].aminmax(dim=1, keepdim=True)
+        order = ordered.take_along_dim((high - low).argmax(2, keepdim=True), 2).argsort(1)
+        ordered, rows, width = ordered.take_along_dim(order, 1), rows.gather(1, order[..., 0]), width // 2
+    leaves = torch.stack(ordered.view(-1, WARP, 3).aminmax(dim=1), 1)
+    tops = torch.stack(leaves.view(-1, 2 * WARP, 3).aminmax(dim=1), 1)
+    unreached = torch.stack([torch.full_like(rows, _INFINITY_BITS), rows], 2).view(-1, 2)
+    return [padded // WARP**2, ordered, leaves, tops, *(unreached[:: WARP**level].clone() for level in range(3))]
 
 
 @kernel

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 OPERATORS = ("embed", "farthest_points", "grid_subsample", "interaction", "interpolate", "knn", "nearest")
-OPERATORS += ("nearest_within", "radius_neighbors", "stage", "summarize")
+OPERATORS += ("nearest_within", "radius_neighbors", "stage", "subsample", "summarize")
 
 _TELLS = {
     "device": lambda there: GPU if there else CPU,

@@ -69,7 +69,7 @@ def cases() -> dict[str, list[tuple]]:
     reach = Reach(scene[:257], scene, rows(2050, 257, 37)[0], normal(13, 3)[0], 1.5)
     codes = [position_code(name) for name in CODES]
     return {
-        "farthest_points": [(lattice(size), 257) for size in (1024, 20_001)],
+        "farthest_points": [(lattice(size), 257) for size in (1024, 20_001, 65_537)],
         "knn": [(lattice(65), lattice(1024), 110), (lattice(65), lattice(513), 6), (lattice(301), lattice(20_001), 16)],
         "nearest": [(lattice(count), lattice(5001), 17) for count in (33, 301)],
         "nearest_within": [(scene[:513], [257, 256], scene, [1025, 1025], 0.5, 19, True)],

@@ -8,7 +8,7 @@ from test_scene_operators import slow_radius
 
 import pcstudio as pcs
 from pcstudio import ops
-from pcstudio.kernels import grid_cpu, knn, tree, tree_sampling
+from pcstudio.kernels import farthest_points, grid_cpu, knn, tree, tree_sampling
 from pcstudio.ops import unchecked
 
 ON_CUDA = pytest.mark.parametrize("device", ["cuda-on-host", "cuda"], indirect=True)
@@ -96,6 +96,24 @@ def test_far_outliers_keep_their_cells_and_their_order(dtype, origin):
 def test_points_too_scattered_to_pack_with_their_rows_still_get_their_cells():
     points = random_points(50_000).astype(np.float64) * 1e6
     assert ops.grid_subsample(points, 1).inverse.argsort().tolist() == np.lexsort(np.floor(points).T[::-1]).tolist()
+
+
+@ON_CUDA
+@pytest.mark.parametrize("seed", range(8))
+def test_gpu_sampling_in_boxes(device, seed, monkeypatch):
+    monkeypatch.setattr(farthest_points, "_TREE_SAMPLES", 0)
+    monkeypatch.setattr(farthest_points, "_GPU_TREE_POINTS", 0)
+    size = [1, 33, 1024, 2049][seed // 2]
+    batch, count = np.stack([awkward(size, seed), awkward(size, seed + 1)]), min(size, 150)
+    assert ops.farthest_points(on(device, batch), count).tolist() == [slow_farthest(points, count) for points in batch]
+
+
+@ON_CUDA
+def test_a_gpu_samples_a_cloud_with_more_boxes_than_threads(device):
+    points = random_points(270_000).round(1)
+    chosen = ops.farthest_points(on(device, points), 256)
+    with pcs.backend("cpu"):
+        assert chosen.cpu().equal(ops.farthest_points(points, 256))
 
 
 @ON_CUDA
