@@ -14,7 +14,6 @@ from pcstudio.commands.console import counted, printable
 from pcstudio.datasets import SceneSet, ShapeSet
 from pcstudio.datasets.sets import divide
 from pcstudio.datasets.tree import Item, held_out
-from pcstudio.pids.training import Recipe
 from pcstudio.search import Proxy
 from pcstudio.search.space import PidsSpace
 
@@ -48,20 +47,18 @@ class Source:
         return self._told
 
     def proxy(self, space: PidsSpace, settings: dict[str, Any]) -> Proxy:
-        _check(space, settings)
+        _check_names(space, settings)
         if self._paper:
             return Proxy.paper(self.train, space, **settings)
         return Proxy.streets(space, **settings) if self.is_streets else Proxy(space, *self._sides, **settings)
 
 
-def _check(space: PidsSpace, settings: dict[str, Any]) -> None:
-    """A study would record what fails only in training as each candidate's own failure."""
+def _check_names(space: PidsSpace, settings: dict[str, Any]) -> None:
     model = pids.ShapeClassifier() if space.largest().classifies else pids.SceneSegmenter()
     own = {name for name, taken in inspect.signature(Proxy).parameters.items() if taken.kind is taken.KEYWORD_ONLY}
     known = sorted((own | set(model.get_params())) - {"architecture", "width"})
     if unknown := [name for name in settings if name not in known]:
         raise ValueError(f"the proxy has no option {unknown[0]!r}; it has {', '.join(known)}")
-    model.set_params(**{name: value for name, value in settings.items() if name not in own})._group(Recipe)
 
 
 def _shapes(shapes: ShapeSet, share: float, seed: int) -> tuple[Any, Any]:

@@ -32,6 +32,7 @@ def _shipped(report: Report) -> tuple[pd.DataFrame, search.Agreement]:
 def predictors(report: Report) -> None:
     table, agreement = _shipped(report)
     found = search.compare_predictors(search.Space.pids("compact"), table, table.score, agreement=agreement)
+    report.data.append("Ten random splits, each with 85% of them to fit on and 15% to test on")
     paper, low, high = {row["predictor"]: row for row in report.quoted}, table.score.min(), table.score.max()
     scale = 100 / (high - low) ** 2
     for name, ours in found.iterrows():
@@ -45,7 +46,7 @@ def predictors(report: Report) -> None:
     report.decimals = 3
     report.differences = [
         _OTHER_TABLE,
-        "tau is Kendall's τ on held-out rows: the mean and standard deviation over ten random 85/15 splits. Repeat tau "
+        "tau is Kendall's τ on held-out rows: the mean and standard deviation over the splits. Repeat tau "
         "is between two trainings of the same architectures, with its 95% interval from low to high.",
         f"MSE is in the scores' own units. Scaled MSE is the paper's measure: in hundredths, with the scores scaled "
         f"from 0 to 1, here between {low:.4f} and {high:.4f}. One very bad architecture is enough to shrink it.",

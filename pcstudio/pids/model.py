@@ -78,6 +78,13 @@ class NetworkModel(Estimator):
 
         return pd.DataFrame(self._history)
 
+    def check(self) -> None:
+        """Raise ValueError for a bad option of the network, the training loop or prediction."""
+        self._group(Recipe)
+        self._intervals()
+        self._network_options()
+        checks.whole("votes", self.votes)
+
     def _course(self, data: Any, labels: Any, validation: Any, device: torch.device, start: Any) -> Course:
         raise NotImplementedError
 
@@ -91,9 +98,9 @@ class NetworkModel(Estimator):
         start: Self | None = None,
     ) -> Self:
         """Nothing of an earlier fit is replaced before the first report, so bad input loses nothing."""
+        self.check()
         recipe, seed = self._group(Recipe), checks.seed_of(self.random_state)
         report_every, validate_every = self._intervals()
-        checks.whole("votes", self.votes)
         if callback is not None and not callable(callback):
             raise ValueError(f"callback must be a function of the model, got {callback!r}")
         device = processes.join(self.device)
@@ -189,18 +196,17 @@ class NetworkModel(Estimator):
             raise ValueError(f"architecture {self.architecture!r} has 7 stages and classifies; scenes need all 11")
         return design.scaled(self.width)
 
-    def _new_network(self, inputs: Any, classes: int, seed: int, design: Architecture | None = None) -> Network:
+    def _network_options(self) -> dict[str, float]:
         checks.one_of("freeze", self.freeze, (True, False))
+        return {
+            "dropout": checks.number("dropout", self.dropout, 0, 0.99),
+            "momentum": checks.number("norm_momentum", self.norm_momentum, 0, 1),
+            "eps": checks.number("norm_eps", self.norm_eps, 1e-12),
+        }
+
+    def _new_network(self, inputs: Any, classes: int, seed: int, design: Architecture | None = None) -> Network:
         with seeded(torch.device("cpu"), seed), torch.device("cpu"):
-            return Network(
-                design or self._design(),
-                inputs.width,
-                classes,
-                cell=inputs.cell,
-                dropout=checks.number("dropout", self.dropout, 0, 0.99),
-                momentum=checks.number("norm_momentum", self.norm_momentum, 0, 1),
-                eps=checks.number("norm_eps", self.norm_eps, 1e-12),
-            )
+            return Network(design or self._design(), inputs.width, classes, cell=inputs.cell, **self._network_options())
 
     def _placed(self, device: torch.device) -> Network:
         if self.network_.training or self.network_.stem.weight.device != device:  # the walk takes milliseconds

@@ -100,6 +100,7 @@ class Proxy:
             if widest.classifies
             else pids.SceneSegmenter(widest, **_COMPACT | _COMPACT_BALLS | options)
         )
+        self._model.check()  # a study would record what fails only in training as each candidate's own failure
 
     @classmethod
     def streets(cls, space: PidsSpace | None = None, **options: Any) -> "Proxy":

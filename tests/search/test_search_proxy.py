@@ -91,6 +91,12 @@ def test_the_papers_proxy_trains_on_its_sequences(streets):
         Proxy.paper(scenes)
 
 
+@pytest.mark.parametrize("option", ["votes", "steps", "optimizer", "dropout", "norm_eps"])
+def test_a_bad_option_is_refused_before_any_candidate_trains(streets, option):
+    with pytest.raises(ValueError, match=option):
+        Proxy(Space.pids("compact"), *streets, **{option: -1})
+
+
 def test_latency_follows_the_clock_and_bounds_evolution(streets, monkeypatch):
     def seconds(self, network, pyramid):
         return 0.002 + 0.0003 * len(network.blocks) + 1e-11 * network.architecture.macs(*space.workload)
