@@ -11,6 +11,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import fpsample
 import numpy as np
@@ -70,6 +71,9 @@ def farthest_points(batch: np.ndarray, most: int) -> Calls:
     size = batch.shape[1]
     count = min(size // 4, most)
     yield "ours", lambda: pcs.ops.farthest_points(batch, count)
+    if batch.dtype == np.float64:  # fpsample would round map coordinates to float32, and can then crash
+        yield from islice(farthest_points((batch - batch[:, :1]).astype(np.float32), most), 1, None)
+        return
     if size * count <= MOST_PAIRS:
         yield "fpsample", each(lambda points: fpsample.fps_sampling(points, count, 0), batch)
     if size <= 100_000:
