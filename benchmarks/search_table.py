@@ -8,6 +8,8 @@ The study in FOLDER resumes where it stopped.
 import argparse
 from pathlib import Path
 
+import torch
+
 import pcstudio as pcs
 
 if __name__ == "__main__":
@@ -19,6 +21,7 @@ if __name__ == "__main__":
     parser.add_argument("--output", default=Path(__file__).parents[1] / "data" / "compact_streets.csv")
     options = parser.parse_args()
 
+    torch.set_num_threads(1)  # the order of a training's sums, and so its score, depends on the threads
     proxy = pcs.search.Proxy.streets(device="cpu")
     study = pcs.search.Study(proxy.space, proxy, options.folder, strategy="random", workers=options.workers)
     print(study.run(options.repeats).repeat(options.repeats), flush=True)  # a noisy proxy shows before the long part
