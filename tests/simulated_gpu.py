@@ -1,6 +1,6 @@
 """A GPU for the torch code around the kernels, on a machine that has none.
 
-Tensors stay in host memory, but a mark on their storage makes them say that they are on cuda:0 and keep CUDA's
+Tensors stay in host memory, but a mark on their storage makes them say that they are on a GPU and keep CUDA's
 rules: no mixing with CPU tensors or CPU generators, no NumPy view, and no product of integer matrices.
 """
 
@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
+# A number that no real GPU has, so that a cache by device never hands one the simulation's tensors.
+GPU, CPU = torch.device("cuda", 63), torch.device("cpu")
 OPERATORS = ("embed", "farthest_points", "grid_subsample", "interaction", "interpolate", "knn", "nearest")
 OPERATORS += ("nearest_within", "radius_neighbors", "stage", "subsample", "summarize")
 
@@ -24,7 +25,7 @@ _TELLS = {
     "device": lambda there: GPU if there else CPU,
     "is_cuda": lambda there: there,
     "is_cpu": lambda there: not there,
-    "get_device": lambda there: 0 if there else -1,
+    "get_device": lambda there: GPU.index if there else -1,
 }
 _CROSSES = {"copy_", "_foreach_copy_", "view_as", "expand_as", "data", "_has_compatible_shallow_copy_type"}
 _INDEXES = {"__getitem__", "__setitem__", "index_put", "index_put_"}
@@ -70,7 +71,7 @@ def _moved(result, source, there):
 def _check(name, args, kwargs):
     given = _tensors([args, kwargs])
     if name in ("numpy", "__array__") and not kwargs.get("force"):
-        raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        raise TypeError("can't convert cuda device type tensor to numpy")
     if name in _PRODUCTS and not (given[0].is_floating_point() or given[0].is_complex()):
         raise RuntimeError(f"{name} is not implemented for {given[0].dtype} on CUDA")
     if kwargs.get("generator") is not None:
@@ -81,7 +82,7 @@ def _check(name, args, kwargs):
     if name == "__setitem__" and not _there(args[0]) and not _tensors(args[1]):
         strays = []
     if strays and name not in _CROSSES:
-        raise RuntimeError(f"{name} expected all tensors on the same device, but found cuda:0 and cpu")
+        raise RuntimeError(f"{name} expected all tensors on the same device, but found cuda and cpu")
 
 
 class SimulatedGpu(TorchFunctionMode):
@@ -132,7 +133,7 @@ def _on_numba(operator, *arguments):
 
 @contextmanager
 def simulated_gpu(submit=None):
-    """pcstudio sees one GPU, in this thread and in those that it starts.
+    """pcstudio sees a GPU, in this thread and in those that it starts.
 
     Kernels are launched by `submit`, or without one are replaced by their numba twins.
     """
@@ -145,8 +146,8 @@ def simulated_gpu(submit=None):
             start(thread)
 
     answers = {
-        "device_count": 1,
-        "current_device": 0,
+        "device_count": GPU.index + 1,
+        "current_device": GPU.index,
         "synchronize": None,
         "get_device_name": "Simulated GPU",
         "get_device_capability": (9, 0),
@@ -155,7 +156,7 @@ def simulated_gpu(submit=None):
     with pytest.MonkeyPatch.context() as patch:
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
-        patch.setattr(torch.cuda, "default_generators", (torch.default_generator,))
+        patch.setattr(torch.cuda, "default_generators", {GPU.index: torch.default_generator})
         patch.setattr(torch, "autocast", lambda device_type, *args, **options: autocast("cpu", *args, **options))
         patch.setattr(threading.Thread, "run", run)
         patch.setattr(devices, "_has_gpu", lambda: True)

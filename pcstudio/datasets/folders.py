@@ -18,7 +18,7 @@ from pcstudio.datasets.tree import Item, copies, held_out, keeping, survey
 from pcstudio.io.names import candidates
 
 _SCENE_POINTS = 20_000  # a labelled cloud above this is more likely a place than an object with parts
-_NUMBERED_NAME = re.compile(r"""(-?\d{1,18})[\s,;:=.)-]+["']?(.+?)["']?""")
+_NUMBERED_NAME = re.compile(r"""(-?\d{1,18})(?:[\s,;:=)]|[.-]\s)+["']?(.+?)["']?""")
 
 ClassNames = Sequence[str] | Mapping[int, str]
 
@@ -149,9 +149,18 @@ def _listed_names(folder: Path, paths: list[Path]) -> ClassNames | None:
 
 def _names_in(text: str) -> ClassNames:
     """The names of the labels 0, 1, 2..., or lines such as "2 ground", which may follow a header."""
-    lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
-    numbered = {int(match[1]): match[2] for match in map(_NUMBERED_NAME.fullmatch, lines) if match}
-    return numbered if len(numbered) >= max(len(lines) - 1, 2) else lines
+    lines = [line for raw in text.splitlines() if (line := raw.strip(" \t,;")) and not line.startswith("#")]
+    rows = [match for match in map(_NUMBERED_NAME.fullmatch, lines) if match]
+    header = lines[: len(lines) - len(rows)]
+    # In "2 wheels" and "4 wheels" the numbers are part of the names.
+    if len({row[2] for row in rows}) < 2 or len(header) > len(rows):
+        return lines
+    if any(map(_NUMBERED_NAME.fullmatch, header)):
+        raise ValueError("only some of its names have a number; number all of them, or none")
+    numbered = {int(row[1]): row[2] for row in rows}
+    if repeated := [row[1] for row in rows if numbered[int(row[1])] != row[2]]:
+        raise ValueError(f"it gives the label {repeated[0]} two names")
+    return numbered
 
 
 def _class_table(folder: Path, used: np.ndarray, class_names: ClassNames | None, ignored: np.ndarray) -> dict[int, str]:

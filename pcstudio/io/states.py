@@ -50,7 +50,7 @@ def _array(name: str, value: Any, types: Container[str] | None, *shape: int | No
         raise ValueError(f"{name} has shape {value.shape}, which does not fit the rest")
     if value.dtype.kind == "f" and not -np.inf < value.min() <= value.max() < np.inf:
         raise ValueError(f"{name} is not finite")
-    if name.startswith("weights.") and np.abs(value).max() > _LARGEST_WEIGHT:
+    if name.startswith("weights.") and not name.endswith(".running_var") and np.abs(value).max() > _LARGEST_WEIGHT:
         raise ValueError(f"{name} is larger than any training leaves it")
     if name.endswith(_NEVER_NEGATIVE) and value.min() < 0:
         raise ValueError(f"{name} is negative")

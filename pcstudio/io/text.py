@@ -239,7 +239,7 @@ def _check_first_row(points: np.ndarray, layout: Layout) -> None:
 def _check_last_row(points: np.ndarray) -> None:
     """Refuse a spreadsheet's row of totals, which would be a point far from the rest."""
     above, last = points[:-1], points[-1:]
-    if len(above) < _FEWEST_SUMMED or not last.any():  # a centred grid sums to its origin
+    if len(above) < _FEWEST_SUMMED or np.count_nonzero(last) < 2:  # a centred shape sums to a point on its axis
         return
     if np.allclose([axis.sum() for axis in above.T], last, rtol=1e-3, atol=0) and (above != last).any(1).all():
         raise ValueError("its last row is the sum of the rows above; delete that row of totals")

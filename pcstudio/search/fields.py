@@ -29,8 +29,10 @@ class Field:
         if not (listed := list(itertools.islice(ordered, _MOST_VALUES + 1))) or len(listed) > _MOST_VALUES:
             raise ValueError(f"a field needs at least one value, and at most {_MOST_VALUES:,}")
         firsts: dict[Any, Any] = {}
-        for value in map(_plain, listed):
-            if type(first := firsts.setdefault(value, value)) is not type(value):
+        listed = list(map(_plain, listed))
+        mixed = not all(map(_is_number, listed))  # beside "sqrt", 1 and 1.0 may well mean a count and a share
+        for value in listed:
+            if type(first := firsts.setdefault(value, value)) is not type(value) and mixed:
                 raise ValueError(f"{first!r} and {value!r} are equal in a table; keep one, or give one as text")
         self.values, self.stage = tuple(firsts), stage
 
@@ -54,8 +56,15 @@ class Field:
         known: dict[Any, int] = {str(value): place for value, place in self.place_of.items()}
         known |= self.place_of
         codes, seen = pd.factorize(column)
-        found = [known.get(value, known.get(str(value), -1)) for value in seen.tolist()]
+        as_text = known if self._digits_differ else {}
+        found = [known.get(value, as_text.get(str(value), -1)) for value in seen.tolist()]
         return np.array([*found, known.get(None, -1)])[codes]
+
+    @cached_property
+    def _digits_differ(self) -> bool:
+        """False where two texts read as one number, as "3.1" and "3.10" do."""
+        texts = pd.Series([value for value in self.values if isinstance(value, str)], dtype=object)
+        return pd.to_numeric(texts, errors="coerce").dropna().is_unique
 
 
 class Categorical(Field):
@@ -102,14 +111,14 @@ def field_of(values: Any) -> Field:
 
 
 def fields_in(frame: pd.DataFrame, cost: str | None) -> dict[str, Any]:
-    """The values in a table's columns, but for the cost's and those with no name, such as a saved index."""
+    """The values in a table's columns, but for the cost's and any that saving it added."""
     if not isinstance(frame, pd.DataFrame) or frame.empty or not frame.columns.is_unique:
         raise ValueError("expected a DataFrame with a row for each candidate and a distinct name for each column")
     if not all(isinstance(name, str) for name in frame.columns):
         raise ValueError("the table's column names must be text; frame.rename(columns=str) makes them so")
     if cost is not None and cost not in frame:
         raise ValueError(f"cost must name one of the columns {list(frame.columns)}, got {cost!r}")
-    names = [name for name in frame.columns if not re.fullmatch(r"Unnamed: [\d.]+", name)]
+    names = [name for name in frame.columns if not _added_in_saving(name, frame[name])]
     if gaps := [name for name in names if frame[name].isna().any()]:
         raise ValueError(f"{gaps} have empty cells; {EMPTY_CELLS}")
     if not set(names) - {cost}:
@@ -117,10 +126,16 @@ def fields_in(frame: pd.DataFrame, cost: str | None) -> dict[str, Any]:
     return {name: _values_of(frame[name]) for name in names if name != cost}
 
 
+def _added_in_saving(name: str, column: pd.Series) -> bool:
+    """Row numbers, or the empty cells after a spreadsheet's last comma."""
+    numbers_rows = column.dtype.kind == "i" and column.is_unique
+    return bool(re.fullmatch(r"Unnamed: [\d.]+", name)) and (numbers_rows or column.isna().all())
+
+
 def _values_of(column: pd.Series) -> Any:
     """Sorted, so that the order of a table's rows changes nothing."""
-    distinct = {repr(value): value for value in (column if column.dtype == object else column.unique()).tolist()}
-    values = [distinct[text] for text in sorted(distinct)]
+    cells = sorted((column if column.dtype == object else column.unique()).tolist(), key=repr)
+    values = list({value if _is_number(value) else repr(value): value for value in cells}.values())
     unordered = isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered
     return Categorical(values) if unordered else values
 

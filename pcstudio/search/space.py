@@ -92,8 +92,9 @@ class Space:
         if isinstance(candidates, Mapping | pd.Series):
             with suppress(KeyError, TypeError):  # a constraint sees many single configs, and a frame takes milliseconds
                 return np.array([[field.place_of[candidates[name]] for name, field in self.fields.items()]], np.int32)
-            columns = pd.api.types.is_list_like(candidates.get(self.names[0]))
-            candidates = pd.DataFrame(dict(candidates), dtype=object) if columns else [candidates]
+            own = {name: candidates[name] for name in self.names if name in candidates}
+            columns = any(map(pd.api.types.is_list_like, own.values()))
+            candidates = pd.DataFrame(own, dtype=object) if columns else [candidates]
         if not isinstance(candidates, pd.DataFrame | list | tuple):
             raise ValueError(f"expected a DataFrame or dicts with the space's fields, got {type(candidates).__name__}")
         frame = candidates if isinstance(candidates, pd.DataFrame) else pd.DataFrame(list(candidates), dtype=object)

@@ -119,6 +119,8 @@ def test_scene_classes_can_be_named_or_ignored(tmp_path):
         "1 bare earth\n2 tree\n3 car\n",
         "id,name\n3,car\n2,tree\n1,bare earth\n",
         "1: 'bare earth'\n2: 'tree'\n3: 'car'\n",
+        "Our classes\nid name\n1. bare earth\n2. tree\n3 - car\n",
+        "id,name,\n1,bare earth,\n,,\n2,tree,\n3,car,\n",
         "# our classes\nnone\nbare earth\ntree\ncar\n",
     ],
 )
@@ -127,6 +129,25 @@ def test_a_list_of_classes_may_number_them(tmp_path, text):
     (tmp_path / "classes.txt").write_text(text)
     train, _ = load(tmp_path, unlabelled=0)
     assert (train.class_names, train.class_ids.tolist()) == (["bare earth", "tree", "car"], [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "names", ["0.5 m|1.5 m|2.5 m", "0-1 m|1-2 m|2-3 m", "ground|2-wheeler|4-wheeler", "ground|2 wheels|4 wheels"]
+)
+def test_a_class_name_may_open_with_a_number(tmp_path, names):
+    put(tmp_path, "train/a.ply", "test/b.ply", labels=[1, 2])
+    (tmp_path / "classes.txt").write_text(names.replace("|", "\n"))
+    assert load(tmp_path)[0].class_names == names.split("|")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("0 ground\n1 tree\n1 bush\n2 car", "label 1 two names"), ("0 road\ntree\n2 car", "only some")]
+)
+def test_a_doubtful_list_of_classes_is_refused(tmp_path, text, cause):
+    put(tmp_path, "train/a.ply", "test/b.ply", labels=[1, 2])
+    (tmp_path / "classes.txt").write_text(text)
+    with pytest.raises(ValueError, match=rf"classes\.txt.*{cause}"):
+        load(tmp_path)
 
 
 def test_columns_say_where_the_label_is(tmp_path):

@@ -124,6 +124,13 @@ def test_numbers_that_would_overflow_are_refused(tmp_path):
         pcs.load(path)
 
 
+def test_a_model_with_a_huge_variance_still_opens(tmp_path):
+    model = pcs.pids.ShapeClassifier(TINY, steps=1, points=32, device="cpu").fit(SHAPES, [0, 1, 0, 1])
+    model.network_.stem.norm.running_var.fill_(1e25)
+    model.save(tmp_path / "model.pcs")
+    assert np.array_equal(pcs.load(tmp_path / "model.pcs", device="cpu").predict(SHAPES), model.predict(SHAPES))
+
+
 def test_damaged_architectures():
     design = Architecture.parse(f"{Architecture.named('kpconv')} radii=2,2,2.5,3,3")
 

@@ -103,6 +103,8 @@ def test_a_row_of_totals_is_no_point(read):
         read(rows + "Total " + text([XYZ.sum(axis=0)]))
     assert len(read(rows + "centre " + text([XYZ.mean(axis=0)]))) == 41
     assert len(read(text([*XYZ, *-XYZ, (0, 0, 0)]))) == 81
+    spire = [(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (0, 1)] + [(0, 0, 4)]
+    assert len(read("x y z\n" + text(spire))) == 9
 
 
 @pytest.mark.parametrize("count", [8, 40, 400, 40_000])

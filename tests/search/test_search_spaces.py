@@ -57,6 +57,20 @@ def test_a_saved_table_gives_the_space_that_it_gave_before():
     assert spaces[0].describe() == spaces[1].describe()
 
 
+def test_a_table_keeps_an_unnamed_column_that_is_no_row_number():
+    assert Space.from_table(pd.read_csv(io.StringIO(",a\nrelu,1\ngelu,1\nrelu,2"))).size == 3
+
+
+def test_a_whole_number_may_also_come_as_a_float():
+    assert Space({"rate": [1, *np.logspace(-2, 0, 3)]}).size == 3
+    assert Space.from_table(pd.concat([pd.DataFrame({"a": [0, "auto"]}), pd.DataFrame({"a": [0, 0.5]})])).size == 3
+
+
+def test_a_dict_may_mix_columns_and_single_values():
+    genes = Space({"a": [1, 2], "b": ["x", "y"]}).encode({"a": 2, "b": ["y", "x"], "notes": [1, 2, 3]})
+    assert genes.tolist() == [[1, 1], [1, 0]]
+
+
 def test_lists_of_numbers_are_numeric_and_values_keep_their_types():
     space = Space(MIXED)
     assert [field.categorical for field in space.fields.values()] == [False, True, True, True]
@@ -160,6 +174,7 @@ def test_features_are_one_hot_or_scaled():
         (lambda: Space({"seed": range(2**31)}), "'seed'.*at most 1,000,000"),
         (lambda: Space({"name": map(str, range(10_001))}), "'name'.*are they names"),
         (lambda: Space({"a": ["None", "relu"]}).encode(pd.read_csv(io.StringIO("a\nNone"))), "keep_default_na"),
+        (lambda: Space({"a": ["3.1", "3.10"]}).encode(pd.read_csv(io.StringIO("a\n3.10"))), "a is 3.1, which is not"),
         (lambda: Space({"a": [1, 2]}).sample(3), "from 0 to 2"),
         (lambda: Space({"a": [1, 2]}).encode({"b": 1}), r"\['a'\]"),
         (lambda: Space({"a": [1, 2]}).encode({"a": 1.5}), "a is 1.5"),
