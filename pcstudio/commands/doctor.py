@@ -17,7 +17,7 @@ from pcstudio.npnet.encoding.codes import CODES, position_code
 from pcstudio.ops import unchecked
 from pcstudio.paths import cache_folder
 
-_PACKAGES = ("torch", "numba", "numpy", "scikit-learn", "jupyterlab", "cupy-cuda12x", "cupy-cuda13x", "faiss-cpu")
+_PACKAGES = ("numba", "numpy", "scikit-learn", "jupyterlab", "cupy-cuda12x", "cupy-cuda13x", "faiss-cpu")
 _TOLERANCE = 1e-4  # of the largest value; indices must agree exactly
 _WIDTHS = (17, 7, 9, 0)
 
@@ -138,6 +138,7 @@ def _gap(got: Tensor, expected: Tensor) -> Tensor:
 
 
 def _versions() -> Iterator[str]:
+    yield f"torch {torch.__version__}"  # which, unlike its metadata, names the CUDA build
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):  # the extras
             yield f"{package} {metadata.version(package)}"

@@ -111,8 +111,9 @@ class IterativeSearch(RandomSearch):
             cost = (np.log(self.space.costs(genes)) - costs.mean()) / (costs.std() + 1e-6)
             return np.column_stack([self.space.features(genes), cost])
 
-        model = LogisticRegression(C=30, solver="newton-cholesky")
-        model.fit(features(asked), np.arange(len(asked)) < len(allowed))
+        # Heavier rows are a lighter penalty, whose own option has another name from scikit-learn 1.10 on.
+        model = LogisticRegression(solver="newton-cholesky")
+        model.fit(features(asked), np.arange(len(asked)) < len(allowed), sample_weight=np.full(len(asked), 30.0))
         return lambda genes: model.predict_proba(features(genes))[:, 1] < _LEAST_CHANCE
 
     def _array(self, genes: list[Genes]) -> np.ndarray:
