@@ -11,7 +11,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 
 import fpsample
 import numpy as np
@@ -71,16 +70,15 @@ def farthest_points(batch: np.ndarray, most: int) -> Calls:
     size = batch.shape[1]
     count = min(size // 4, most)
     yield "ours", lambda: pcs.ops.farthest_points(batch, count)
-    if batch.dtype == np.float64:  # fpsample would round map coordinates to float32, and can then crash
-        yield from islice(farthest_points((batch - batch[:, :1]).astype(np.float32), most), 1, None)
-        return
+    # fpsample would round map coordinates to float32, and can then crash.
+    near = (batch - batch[:, :1]).astype(np.float32) if batch.dtype == np.float64 else batch
     if size * count <= MOST_PAIRS:
-        yield "fpsample", each(lambda points: fpsample.fps_sampling(points, count, 0), batch)
+        yield "fpsample", each(lambda points: fpsample.fps_sampling(points, count, 0), near)
     if size <= 100_000:
-        yield "kd-tree", each(lambda points: fpsample.bucket_fps_kdtree_sampling(points, count, 0), batch)
+        yield "kd-tree", each(lambda points: fpsample.bucket_fps_kdtree_sampling(points, count, 0), near)
     middle = round(math.log2(min(size, 20 * count)) / 2)  # the best height is within one of this
     for height in range(middle - 1, middle + 2):
-        yield "kd-line", each(lambda points, h=height: fpsample.bucket_fps_kdline_sampling(points, count, h, 0), batch)
+        yield "kd-line", each(lambda points, h=height: fpsample.bucket_fps_kdline_sampling(points, count, h, 0), near)
 
 
 def _searches(batch: np.ndarray, ours: Callable[[np.ndarray], object], radius: float) -> Calls:

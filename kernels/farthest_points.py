@@ -15,6 +15,7 @@ from pcstudio.kernels.cpu import fill, kernel, round_up, run, split_axes, square
 from pcstudio.kernels.cuda import THREADS, WARP, Kernel, held_for, launch
 from pcstudio.kernels.reference import squared_length, take
 from pcstudio.kernels.simd import LANES, largest, load, lowest_bit, mask_at_most, maximum, minimum, splat, store
+from pcstudio.kernels.tree import PROBES
 
 _TAKEN = -1.0
 _MOST_HELD = 16
@@ -22,7 +23,6 @@ _MOST_HELD = 16
 _TREE_SAMPLES = 256
 _TREE_POINTS = 5000
 _GPU_TREE_POINTS = 1 << 16
-_PROBES = 16  # points that choose an axis: so few that an outlier is seldom among them
 _INFINITY_BITS = 0x7F800000
 
 
@@ -66,7 +66,7 @@ def _boxes(points: Tensor) -> list[Any]:
     ordered = take(points, rows)
     while width > WARP:
         ordered, rows = ordered.view(-1, width, 3), rows.reshape(-1, width)
-        low, high = ordered[:, :: width // _PROBES].aminmax(dim=1, keepdim=True)
+        low, high = ordered[:, :: width // PROBES].aminmax(dim=1, keepdim=True)
         order = ordered.take_along_dim((high - low).argmax(2, keepdim=True), 2).argsort(1)
         ordered, rows, width = ordered.take_along_dim(order, 1), rows.gather(1, order[..., 0]), width // 2
     leaves = torch.stack(ordered.view(-1, WARP, 3).aminmax(dim=1), 1)

@@ -16,7 +16,7 @@ from pcstudio.kernels.simd import LANES, inlined, largest, load, smallest
 
 _ONE_TASK = 1 << 12  # points that are split all the way down while they are in cache
 _MOVES = (1 << 16, 1 << 20, 1 << 24)  # widths at which each span's points are moved together, to stay in cache
-_PROBES = 16  # points that choose an axis: so few that an outlier is seldom among them
+PROBES = 16  # points that choose an axis: so few that an outlier is seldom among them
 
 
 class Tree(NamedTuple):
@@ -89,7 +89,7 @@ def _split(
         while width > finest:
             for start in range(spans[span, 0], spans[span, 1] - width // 2, width):
                 stop = min(start + width, spans[span, 1])
-                axis = _widest_axis(points, keys, start, stop, _PROBES)
+                axis = _widest_axis(points, keys, start, stop, PROBES)
                 if axis < 0:  # a few others, left among the duplicates, would widen every box
                     axis = max(_widest_axis(points, keys, start, stop, stop - start), 0)
                 for place in range(np.uint64(start), np.uint64(stop)):

@@ -8,8 +8,7 @@ import dataclasses
 import threading
 from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import torch
@@ -18,8 +17,6 @@ from torch.overrides import TorchFunctionMode
 
 # A number that no real GPU has, so that a cache by device never hands one the simulation's tensors.
 GPU, CPU = torch.device("cuda", 63), torch.device("cpu")
-OPERATORS = ("embed", "farthest_points", "grid_subsample", "interaction", "interpolate", "knn", "nearest")
-OPERATORS += ("nearest_within", "radius_neighbors", "stage", "subsample", "summarize")
 
 _TELLS = {
     "device": lambda there: GPU if there else CPU,
@@ -137,7 +134,7 @@ def simulated_gpu(submit=None):
 
     Kernels are launched by `submit`, or without one are replaced by their numba twins.
     """
-    from pcstudio import devices
+    from pcstudio import devices, dispatch
 
     start, autocast = threading.Thread.run, torch.autocast
 
@@ -164,7 +161,9 @@ def simulated_gpu(submit=None):
         if submit:
             patch.setattr("pcstudio.kernels.cuda.submit", submit)
         else:
-            for operator in (import_module(f"pcstudio.kernels.{name}") for name in OPERATORS):
-                patch.setattr(operator, "cuda", partial(_on_numba, operator))
+            for operator in vars(dispatch).values():
+                is_operator = isinstance(operator, ModuleType) and operator.__name__.startswith("pcstudio.kernels.")
+                if is_operator and operator.cuda is not operator.reference:
+                    patch.setattr(operator, "cuda", partial(_on_numba, operator))
         with SimulatedGpu():
             yield

@@ -10,6 +10,7 @@ from pcstudio.estimator import Estimator
 from pcstudio.search.agreement import kendall_tau
 from pcstudio.search.scores import beside, standardized
 from pcstudio.search.space import Candidates, Space
+from pcstudio.shapes.inputs import slices
 
 _ROWS_AT_ONCE = 2048
 
@@ -64,7 +65,7 @@ class Predictor(Estimator):
 
 def in_parts(function: Callable[[np.ndarray], Any], genes: np.ndarray) -> np.ndarray:
     """A number for each candidate, without the features of a whole table in memory."""
-    parts = (function(genes[start : start + _ROWS_AT_ONCE]) for start in range(0, len(genes), _ROWS_AT_ONCE))
+    parts = (function(genes[part]) for part in slices(len(genes), _ROWS_AT_ONCE))
     return np.concatenate([np.empty(0), *parts])
 
 

@@ -174,8 +174,9 @@ class Study(SavedStudy):
             warnings.warn(f"stopped at {picked:,} of {budget:,}: no other candidate {where}{allowed}", stacklevel=3)
         if firsts and all(trial.error for trial in firsts):
             warnings.warn(f"all {len(firsts):,} candidates failed, the last with: {firsts[-1].error}", stacklevel=3)
-        message = leak(self.space, genes_of(firsts, self.space), scores_of(firsts))
-        if message and self.strategy == "iterative":
+        if self.strategy == "iterative" and (
+            message := leak(self.space, genes_of(firsts, self.space), scores_of(firsts))
+        ):
             warnings.warn(message, stacklevel=3)
 
     def _seeded(self, trial: Trial) -> Trial:
